@@ -1,0 +1,3 @@
+from autotune.cli import main
+
+main(prog_name="autotune")

@@ -1,0 +1,1 @@
+"""The tuning database: its format, and finding, merging and exporting entries."""

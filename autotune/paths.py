@@ -1,0 +1,26 @@
+"""Where autotune's own files are."""
+
+import os
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+INSTALLED = (PACKAGE / "bundled").is_dir()
+BUNDLE = PACKAGE / "bundled" if INSTALLED else PACKAGE.parent
+"""The folder that holds kernels/, configs/ and tuning_db/: in the wheel, or the checkout."""
+
+
+def bundled_specs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((BUNDLE / "configs").glob("*.yaml"))}
+
+
+def user_data() -> Path:
+    from platformdirs import user_data_path
+
+    return user_data_path("autotune", appauthor=False)
+
+
+def user_cache() -> Path:
+    """The home of what can be made again: trials of earlier runs, and verdicts on borrowed configs."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("AUTOTUNE_CACHE") or user_cache_path("autotune", appauthor=False))

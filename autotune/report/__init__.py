@@ -1,0 +1,1 @@
+"""What people read: the terminal, the HTML page and the timeline."""

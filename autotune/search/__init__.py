@@ -1,0 +1,1 @@
+"""The search: the Optuna study, its sampler, the final, and replay."""

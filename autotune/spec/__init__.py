@@ -1,0 +1,1 @@
+"""The spec: its YAML, its expressions, and the space of valid configs."""

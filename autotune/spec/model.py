@@ -1,0 +1,187 @@
+"""A spec, once read and checked."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from autotune.errors import SpecError, suggest
+from autotune.launch import ARRAYS
+from autotune.spec import dtypes
+from autotune.spec.expr import Expr
+from autotune.trial import Size, Value, show
+
+LOCALS = ("LOCAL_X", "LOCAL_Y", "LOCAL_Z")
+BATCH_MODIFIER = "ARM_BATCH_MODIFIER"
+MAX_SIZE = 2**53
+
+
+class Function:
+    """A user's Python function. Its file is run only when it is first called."""
+
+    def __init__(self, where: str, target: tuple[Path, str] | Callable[..., Any]) -> None:
+        self.where, self._target = where, target
+        self._function = target if callable(target) else None
+
+    def fingerprint(self) -> str | None:
+        """Changes when the function does. None for one in memory, whose inputs we cannot see."""
+        if callable(self._target):
+            return None
+        self._load()
+        return hashlib.sha256(self._target[0].read_bytes()).hexdigest() + self._target[1]
+
+    def __call__(self, given: Mapping[str, Any], extra: Mapping[str, Any]) -> Any:
+        """Call it with the values that it names; `**kwargs` takes all of `given`."""
+        import inspect
+
+        function, offered = self._load(), {**extra, **given}
+        keywords: dict[str, Any] = {}
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                keywords |= given
+            elif name in offered:
+                keywords[name] = offered[name]
+            elif (
+                parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL
+            ):
+                raise SpecError(
+                    f"{self.where}: takes the unknown '{name}'; {suggest(name, offered)}"
+                )
+        try:
+            return function(**keywords)
+        except Exception as problem:
+            raise SpecError(
+                f"{self.where}: raised {type(problem).__name__}: {problem}"
+            ) from problem
+
+    def _load(self) -> Callable[..., Any]:
+        if self._function is None and not callable(self._target):
+            path, name = self._target
+            module = ModuleType(f"autotune_user_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
+            module.__file__ = str(path)
+            sys.modules[module.__name__] = module
+            sys.path.append(str(path.parent))
+            try:
+                # Not imported, as cached bytecode can miss an edit made within the same second.
+                exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+            except Exception as problem:
+                cause = f"{type(problem).__name__}: {problem}"
+                raise SpecError(f"{self.where}: cannot load {path}: {cause}") from problem
+            finally:
+                sys.path.remove(str(path.parent))
+            found = {word: value for word, value in vars(module).items() if callable(value)}
+            if name not in found:
+                raise SpecError(f"{self.where}: {path} has no '{name}'; {suggest(name, found)}")
+            self._function = found[name]
+        assert self._function is not None
+        return self._function
+
+
+class Arg(NamedTuple):
+    name: str
+    role: str
+    """in, out, inout, local, scalar or sampler."""
+    dtype: str
+    """As `dtypes.spell` writes it, or a type variable."""
+    shape: tuple[Expr, ...] = ()
+    value: tuple[Expr, ...] = ()
+    image: bool = False
+    sampler: tuple[bool, str, str] | None = None
+    range: tuple[Expr, ...] = ()
+    fill: Expr | None = None
+    file: Path | None = None
+
+    def type_at(self, size: Size) -> tuple[str, int]:
+        """Its numpy type and lanes, with any type variable taken from a complete size."""
+        return dtypes.parse(str(size.get(self.dtype, self.dtype))) or ("uint8", 1)
+
+
+class Spec(NamedTuple):
+    name: str
+    where: str
+    """What error messages call it."""
+    folder: Path | None
+    kernel: str
+    source: str
+    """With its headers in place."""
+    include_dirs: tuple[Path, ...]
+    """Where the headers were found, for people who build the original file."""
+    version: str
+    """A hash of the source, options and launch rules."""
+    sizes: tuple[Size, ...]
+    types: dict[str, tuple[str, ...]]
+    params: dict[str, tuple[Value, ...]]
+    build_params: tuple[str, ...]
+    """The params that reach the compiler, so that another value costs a build."""
+    constraints: tuple[Expr, ...]
+    global_size: tuple[Expr, ...]
+    local_size: tuple[Expr, ...] | None
+    """None when the local size is searched as LOCAL_X, LOCAL_Y and LOCAL_Z."""
+    pad: bool
+    nonuniform: bool
+    args: tuple[Arg, ...]
+    defines: dict[str, Expr]
+    options: tuple[str, ...]
+    reference: Function
+    inputs: Function | None
+    finish: Function | None
+    tolerance: dict[str, float]
+    flops: Expr | None
+    bytes_moved: Expr | None
+    hints: dict[str, str]
+    description: str
+
+    @property
+    def locals(self) -> tuple[str, ...]:
+        """The names under which the local size is searched."""
+        return () if self.local_size else LOCALS[: len(self.global_size)]
+
+    @property
+    def arrays(self) -> tuple[Arg, ...]:
+        return tuple(arg for arg in self.args if arg.role in ARRAYS)
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        return tuple(name for name in self.sizes[0] if name not in self.types)
+
+    def size(self, given: Mapping[str, Any], where: str = "size") -> Size:
+        """A size in its one spelling. What is left out comes from the spec's first size."""
+        return make_size(given, self.sizes[0], self.types, f"{self.where}: {where}")
+
+    def typed(self, size: Size) -> Size:
+        """The size with every type variable, the default ones too."""
+        return {name: values[0] for name, values in self.types.items()} | size
+
+    def types_at(self, size: Size) -> str:
+        """The arrays' types, as the database keys them."""
+        typed = self.typed(size)
+        return ",".join(dict.fromkeys(dtypes.spell(*arg.type_at(typed)) for arg in self.arrays))
+
+
+def make_size(
+    given: Mapping[str, Any], first: Size, types: Mapping[str, tuple[str, ...]], where: str
+) -> Size:
+    names = [name for name in first if name not in types]
+    for name in given:
+        if name not in names and name not in types:
+            raise SpecError(f"{where}: unknown name '{name}'; {suggest(name, [*names, *types])}")
+    size: Size = {}
+    for name in names:
+        value = given.get(name, first[name])
+        if isinstance(value, str):
+            value = Expr(value, (), f"{where}: {name}")({})
+        whole = hasattr(value, "__float__") and not isinstance(value, bool) and value % 1 == 0
+        if not whole or not 0 <= value <= MAX_SIZE:
+            raise SpecError(f"{where}: {show(given)}: {name} must be a whole number, 0 to 2^53")
+        size[name] = int(value)
+    for name, choices in types.items():
+        parsed = dtypes.parse(str(given.get(name, choices[0])))
+        if not parsed or (choice := dtypes.spell(*parsed)) not in choices:
+            raise SpecError(f"{where}: {name} must be one of {', '.join(choices)}")
+        if choice != choices[0]:
+            size[name] = choice
+    return size

@@ -1,0 +1,209 @@
+"""A spec at one size on one device: which configs are valid, and how each is launched."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import SpecError
+from autotune.launch import ARRAYS, Launch, Slot
+from autotune.opencl.device import Device
+from autotune.spec import dtypes
+from autotune.spec.expr import Expr, Scope, truth
+from autotune.spec.model import BATCH_MODIFIER, Arg, Spec
+from autotune.spec.read import is_flags
+from autotune.trial import Config, Size, Value, show
+
+BATCH_MODIFIERS = (0, -2, -1, 1, 2)
+
+
+def number(value: Value) -> float | str:
+    """A value as expressions see it."""
+    return value if isinstance(value, str) else math.nan if value is None else float(value)
+
+
+class Planner:
+    """The launch rules of one spec on one device."""
+
+    def __init__(self, spec: Spec, device: Device) -> None:
+        self.spec, self.device = spec, device
+        self.params = {name: v for name, v in spec.params.items() if name != BATCH_MODIFIER}
+        if device.batch_modifier:
+            self.params[BATCH_MODIFIER] = spec.params.get(BATCH_MODIFIER, BATCH_MODIFIERS)
+        self.names = (*(name for name in self.params if name not in spec.locals), *spec.locals)
+        """A config's names, in order."""
+        self.null_allowed = bool(spec.locals) and set(spec.locals).isdisjoint(spec.build_params)
+        self.nonuniform = spec.nonuniform and bool(device.nonuniform)
+        self.padded = spec.pad and not self.nonuniform
+        self.flags = {name for name, values in spec.params.items() if is_flags(values)}
+        self._fixed = device.limits | {BATCH_MODIFIER: 0.0}
+        known = [*spec.typed(spec.sizes[0]), *self.names, *self._fixed]
+        self.rules = [(f"the constraint '{rule.text}'", rule) for rule in spec.constraints]
+        """Each a label and an expression that must hold. An exported header tests the same ones."""
+        self.rules += [(label, Expr(text, known, spec.where)) for label, text in self._limits()]
+
+    def _limits(self) -> Iterator[tuple[str, str]]:
+        spec, device = self.spec, self.device
+        local = [f"({part.canonical})" for part in spec.local_size or ()] or list(spec.locals)
+        # A NULL local size is NaN, for which every comparison is false.
+        null = "not LOCAL_X > 0 or " if spec.locals else ""
+        limit = device.max_work_group_size
+        yield f"the device's limit of {limit} work items", f"{null}{'*'.join(local)} <= {limit}"
+        for axis, (items, group) in enumerate(zip(spec.global_size, local, strict=True)):
+            limit = device.max_work_item_sizes[axis]
+            yield (
+                f"the device's limit of {limit} work items in dimension {axis}",
+                f"{null}1 <= {group} <= {limit} and {group} % 1 == 0",
+            )
+            yield f"the need for '{items.text}' to be positive", f"0 < ({items.canonical}) < 2**53"
+            if not spec.pad and not self.nonuniform:
+                yield (
+                    f"the need for the local size to divide '{items.text}' (see 'pad')",
+                    f"{null}ceil({items.canonical}) % {group} == 0",
+                )
+        local_bytes = []
+        for arg in spec.args:
+            for part in arg.shape:
+                yield f"the need for {arg.name} to have a shape", f"0 < ({part.canonical}) < 2**53"
+            for part in arg.value:
+                if not part.names.isdisjoint(spec.locals):
+                    yield f"{arg.name}'s need for a local size", f"abs({part.canonical}) >= 0"
+            if arg.role == "local":
+                count = "*".join(f"ceil({part.canonical})" for part in arg.shape)
+                local_bytes.append(f"{count} * {self._item_bytes(arg)}")
+        if local_bytes:
+            limit = device.local_mem_size
+            yield (
+                f"the device's {limit} bytes of local memory",
+                f"{'+'.join(local_bytes)} <= {limit}",
+            )
+
+    def _item_bytes(self, arg: Arg) -> str:
+        def of(size: Size) -> int:
+            name, lanes = arg.type_at(size)
+            return np.dtype(name).itemsize * (lanes + (lanes == 3))
+
+        choices = self.spec.types.get(arg.dtype, ())
+        terms = [f"({arg.dtype} == '{choice}') * {of({arg.dtype: choice})}" for choice in choices]
+        return f"({'+'.join(terms)})" if terms else str(of({}))
+
+    def scope(self, size: Size, config: Mapping[str, Value]) -> dict[str, Any]:
+        values = {**self.spec.typed(size), **config}
+        return self._fixed | {name: number(value) for name, value in values.items()}
+
+    def check_size(self, size: Size) -> None:
+        """Refuse a size that no config could run."""
+        scope = self.scope(size, {})
+        for label, rule in self.rules:
+            if rule.names <= scope.keys() and not truth(rule(scope)):
+                raise SpecError(f"{self.spec.where}: the size {show(size)} breaks {label}")
+
+    def admit(self, stored: Mapping[str, Any]) -> Config | None:
+        """A config from outside, rebuilt from the spec's own values; None if it has any other."""
+        config: Config = {}
+        null = self.null_allowed and all(stored.get(name, 0) is None for name in self.spec.locals)
+        for name in self.names:
+            value = stored.get(name, 0 if name == BATCH_MODIFIER else None)
+            if null and name in self.spec.locals:
+                config[name] = None
+            elif value in self.params.get(name, ()):
+                config[name] = self.params[name][self.params[name].index(value)]
+            elif name not in self.params and type(value) is int and 0 < value < 2**31:
+                config[name] = value
+            else:
+                return None
+        return config
+
+    def broken_rule(self, size: Size, config: Config) -> str | None:
+        scope = self.scope(size, config)
+        return next((label for label, rule in self.rules if not truth(rule(scope))), None)
+
+    def default(self, size: Size) -> Config:
+        """The baseline: each param's first value, and NULL or a modest local size."""
+        names = self.spec.locals
+        config: Config = {name: self.params.get(name, (1,))[0] for name in self.names}
+        modest = {1: (64,), 2: (16, 4), 3: (16, 4, 1)}.get(len(names), ())
+        local = {n: items for n, items in zip(names, modest, strict=True) if n not in self.params}
+        wishes = [config | dict.fromkeys(names)] * self.null_allowed + [config | local]
+        for wish in wishes:
+            if not self.broken_rule(size, wish):
+                return wish
+        from autotune.spec.space import make_space
+
+        return make_space(self, size).nearest(wishes[-1])
+
+    def options(self, size: Size, config: Config) -> tuple[str, ...]:
+        spec = self.spec
+        options = list(spec.options)
+        if self.nonuniform and not any(option.startswith("-cl-std") for option in options):
+            options.append(self.device.nonuniform)
+        for name in spec.types:
+            dtype, lanes = Arg("", "in", name).type_at(spec.typed(size))
+            c_name = dtypes.C_NAMES[dtype] + (str(lanes) if lanes > 1 else "")
+            options += [f"-D{name}={c_name}", f"-D{name}_IS_{c_name}=1"]
+        for name in spec.build_params:
+            value = str(config[name])
+            options += value.split() if name in self.flags else [_define(name, value)]
+        scope = self.scope(size, config)
+        for name, define in spec.defines.items():
+            result = define(scope)
+            whole = not isinstance(result, str) and result % 1 == 0
+            options.append(_define(name, str(int(result) if whole else result)))
+        return tuple(options)
+
+    def launch(self, size: Size, config: Config) -> Launch:
+        """How a valid config is built and launched."""
+        spec, scope, typed = self.spec, self.scope(size, config), self.spec.typed(size)
+        group = [part(scope) for part in spec.local_size or ()] or [scope[n] for n in spec.locals]
+        local = None if math.isnan(group[0]) else tuple(int(items) for items in group)
+        items = [math.ceil(part(scope)) for part in spec.global_size]
+        if local and self.padded:
+            items = [-(-count // step) * step for count, step in zip(items, local, strict=True)]
+        modifier = config.get(BATCH_MODIFIER)
+        return Launch(
+            self.options(size, config),
+            tuple(items),
+            local,
+            tuple(slot_of(arg, typed, scope) for arg in spec.args),
+            modifier if isinstance(modifier, int) else None,
+        )
+
+    def work(self, size: Size, config: Config) -> tuple[float, float | None]:
+        """The bytes moved and the floating-point operations of one launch."""
+        spec, scope = self.spec, self.scope(size, config)
+        arrays = [slot for slot in self.launch(size, config).slots if slot.role in ARRAYS]
+        moved = sum(slot.nbytes * (1 + (slot.role == "inout")) for slot in arrays)
+        return (
+            float(spec.bytes_moved(scope) if spec.bytes_moved else moved),
+            float(spec.flops(scope)) if spec.flops else None,
+        )
+
+
+def _define(name: str, value: str) -> str:
+    return f'-D{name}="{value}"' if " " in value else f"-D{name}={value}"
+
+
+def slot_of(arg: Arg, typed: Size, scope: Scope) -> Slot:
+    dtype, lanes = arg.type_at(typed)
+    stored = () if lanes == 1 else (lanes + (lanes == 3),)  # a 3-vector takes the room of 4
+    if arg.role == "scalar":
+        values = [_scalar(part, dtype, scope) for part in arg.value]
+        value = (values * lanes)[:lanes] + [0] * (lanes == 3) if stored else values[0]
+        return Slot(arg.name, arg.role, dtype, stored, value)
+    shape = tuple(math.ceil(part(scope)) for part in arg.shape)
+    return Slot(arg.name, arg.role, dtype, shape + stored, arg.sampler, arg.image)
+
+
+def _scalar(part: Expr, dtype: str, scope: Scope) -> int | float:
+    value = int(part.text) if part.text.isdigit() else part(scope)
+    if isinstance(value, str):
+        raise SpecError(f"{part.where}: '{part.text}' is a word, not a number")
+    if dtype.startswith("float"):
+        return float(value)
+    if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max or value % 1:
+        mend = "round it with // or ceil()" if value % 1 else "use a wider type"
+        raise SpecError(f"{part.where}: '{part.text}' is {value:g}, which is no {dtype}; {mend}")
+    return int(value)

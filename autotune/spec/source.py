@@ -1,0 +1,115 @@
+"""A kernel's source as one text, with its headers in place."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from autotune.errors import SpecError
+
+MAX_BYTES = 16 << 20
+_COMMENT = re.compile(r'("[^"\\\n]*(?:\\.[^"\\\n]*)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+
+
+def without_comments(text: str) -> str:
+    """The code alone, on the same lines."""
+    return _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
+
+
+def words_in(code: str) -> set[str]:
+    return set(re.findall(r"[A-Za-z_]\w*", code))
+
+
+def read_text(path: Path, where: str) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise SpecError(f"{where}: {path} is larger than the limit of {MAX_BYTES >> 20} MiB")
+        # Bytes that are not UTF-8 can only be in comments, where they do no harm.
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as problem:
+        raise SpecError(f"{where}: cannot read {path}: {problem.strerror}") from None
+    if "\0" in text:
+        raise SpecError(f"{where}: {path} is not UTF-8 text; save it as UTF-8")
+    return text
+
+
+def inline_headers(text: str, folder: Path, search: Sequence[Path], where: str) -> str:
+    """Put each included file in its `#include`'s place.
+
+    The result is what gets hashed and built, so no driver cache can miss a changed header and a
+    board needs no files. A header that is not found is left for the compiler to judge.
+    """
+    budget = MAX_BYTES
+
+    def expand(text: str, folder: Path, name: str, open_files: tuple[Path, ...]) -> str:
+        nonlocal budget
+        if (budget := budget - len(text) - 1000) < 0:
+            raise SpecError(f"{where}: with its headers it exceeds {MAX_BYTES >> 20} MiB")
+        if "include" not in text:
+            return text
+        lines = text.split("\n")
+        for number, code in enumerate(without_comments(text).split("\n")):
+            if not (found := _INCLUDE.match(code)):
+                continue
+            places = (place / found[1] for place in (folder, *search))
+            if header := next((path.resolve() for path in places if path.is_file()), None):
+                body = "" if header in open_files else _once(read_text(header, where))
+                body = expand(body, header.parent, header.name, (*open_files, header))
+                # A comment that opens on this line must still open after it.
+                tail = "/*" if lines[number].rfind("/*") > lines[number].rfind("*/") else ""
+                lines[number] = (
+                    f'#line 1 "{header.name}"\n{body}\n#line {number + 1} "{name}"\n{tail}'
+                )
+        return "\n".join(lines)
+
+    return expand(text, folder, "source", ())
+
+
+def _once(header: str) -> str:
+    guard = "AUTOTUNE_ONCE_" + hashlib.sha256(header.encode()).hexdigest()[:12]
+    body, count = re.subn(r"(?m)^[ \t]*#[ \t]*pragma[ \t]+once\b", f"#define {guard}", header)
+    return f"#ifndef {guard}\n#line 1\n{body}\n#endif" if count else header
+
+
+def split_arguments(code: str, start: int) -> list[str]:
+    """The comma-separated parts inside the parenthesis that opens at `start`."""
+    parts, depth, begin = [], 0, start + 1
+    for mark in re.compile(r"[(),]").finditer(code, start):
+        depth += {"(": 1, ")": -1, ",": 0}[mark[0]]
+        if depth == 0 or (depth == 1 and mark[0] == ","):
+            parts.append(code[begin : mark.start()].strip())
+            begin = mark.end()
+        if depth == 0:
+            break
+    return parts
+
+
+def macros_in(code: str) -> dict[str, str]:
+    """The object-like macros that have one definition, and so a meaning without preprocessing."""
+    bodies: dict[str, set[str]] = {}
+    pattern = r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\S.*)$"
+    for name, body in re.findall(pattern, code.replace("\\\n", " ")):
+        bodies.setdefault(name, set()).add(body.strip())
+    return {name: found.pop() for name, found in bodies.items() if len(found) == 1}
+
+
+def substitute(text: str, macros: dict[str, str]) -> str:
+    for _ in range(8):
+        text = re.sub(r"[A-Za-z_]\w*", lambda word: macros.get(word[0], word[0]), text[:10_000])
+    return text
+
+
+def required_size(code: str, kernel: str, defined: set[str]) -> list[str] | None:
+    """The kernel's `reqd_work_group_size` as expressions over the `defined` names."""
+    for found in re.finditer(r"reqd_work_group_size\s*\(", code):
+        header = re.compile(r"[^{;]*").match(code, found.end())
+        if header and re.search(rf"\b{kernel}\s*\(", header[0]):
+            macros = {name: body for name, body in macros_in(code).items() if name not in defined}
+            parts = [substitute(part, macros) for part in split_arguments(code, found.end() - 1)]
+            parts = [re.sub(r"\b(\d+)[uUlL]+", r"\1", part).replace("/", "//") for part in parts]
+            if all(words_in(part) <= defined and "?" not in part for part in parts):
+                return parts
+    return None

@@ -1,0 +1,238 @@
+"""The valid configs, as rows of indices into each param's values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotune.errors import SpecError
+from autotune.spec.expr import Expr, truth
+from autotune.spec.plan import Planner, number
+from autotune.trial import Config, Size, Value, show
+
+Rows = NDArray[np.uint16]
+
+MAX_LISTED = 4_000_000
+"""Beyond this many valid configs the space is sampled."""
+SAMPLED = 200_000
+_MAX_TESTED = 40_000_000
+_CHUNK = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    names: tuple[str, ...]
+    values: tuple[tuple[Value, ...], ...]
+    """Each param's values in the spec's order, not sorted. A NULL local size is None."""
+    rows: Rows
+    """Every valid config, or a random sample of them."""
+    build_names: tuple[str, ...]
+    """The params whose change costs a build."""
+    local_names: tuple[str, ...] = ()
+    """The params whose product is the size of a work group, where that is known."""
+    allows: Callable[[Rows], NDArray[np.bool_]] | None = None
+    """Set only when `rows` is a sample: says which of any other rows are valid."""
+
+    @cached_property
+    def _indices(self) -> list[dict[Value, int]]:
+        return [{value: index for index, value in enumerate(values)} for values in self.values]
+
+    def config(self, row: Sequence[int] | Rows) -> Config:
+        return {name: v[i] for name, v, i in zip(self.names, self.values, row, strict=True)}
+
+    def row(self, config: Mapping[str, Value]) -> tuple[int, ...] | None:
+        """A config's indices, or None if it lacks a param or has a foreign value. It may be invalid."""
+        try:
+            return tuple(
+                at[config[name]] for name, at in zip(self.names, self._indices, strict=True)
+            )
+        except KeyError:
+            return None
+
+    def nearest(self, config: Mapping[str, Value]) -> Config:
+        """The valid config most like this one. It gives up the local size before other params."""
+        distance = np.zeros(len(self.rows), np.float32)
+        for column, (name, values) in enumerate(zip(self.names, self.values, strict=True)):
+            if name in config:
+                weight = 1 if name in self.local_names else 16
+                gaps = [weight * _gap(value, config[name]) for value in values]
+                distance += np.array(gaps, np.float32)[self.rows[:, column]]
+        return self.config(self.rows[distance.argmin()])
+
+
+def _gap(a: Value, b: Value) -> float:
+    if isinstance(a, int | float) and isinstance(b, int | float) and a > 0 and b > 0:
+        return abs(math.log2(a / b))
+    return 0.0 if a == b else 4.0 if None in (a, b) else 1.0
+
+
+class _Columns(Mapping[str, Any]):
+    """A scope whose params are columns, made only when an expression asks for them."""
+
+    def __init__(
+        self,
+        fixed: dict[str, Any],
+        tables: dict[str, NDArray[Any]],
+        names: Sequence[str],
+        rows: Rows,
+    ) -> None:
+        self._made, self._tables, self._names, self._rows = dict(fixed), tables, names, rows
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._made:
+            self._made[name] = self._tables[name][self._rows[:, self._names.index(name)]]
+        return self._made[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({*self._made, *self._names})
+
+    def __len__(self) -> int:
+        return len({*self._made, *self._names})
+
+
+def _table(values: Sequence[Value]) -> NDArray[Any]:
+    words = any(isinstance(value, str) for value in values)
+    return np.array([number(value) for value in values], object if words else float)
+
+
+def _item_counts(planner: Planner, items: Expr, fixed: dict[str, Any]) -> set[int]:
+    """The values that one dimension of the global size takes."""
+    names = sorted(items.names - fixed.keys())
+    choices = itertools.product(*(planner.params.get(name, (1,)) for name in names))
+    counts = (
+        items(fixed | {name: number(value) for name, value in zip(names, values, strict=True)})
+        for values in itertools.islice(choices, 256)
+    )
+    return {math.ceil(count) for count in counts if 0 < count < 2**53} or {1}
+
+
+def _local_values(planner: Planner, axis: int, fixed: dict[str, Any]) -> tuple[Value, ...]:
+    spec, device = planner.spec, planner.device
+    if listed := spec.params.get(spec.locals[axis]):
+        return listed
+    counts = _item_counts(planner, spec.global_size[axis], fixed)
+    limit = min(device.max_work_item_sizes[axis], device.max_work_group_size)
+    if (
+        spec.global_size[axis].names.isdisjoint(spec.locals)
+        and spec.locals[axis] not in spec.build_params
+    ):
+        limit = min(limit, 2 * max(counts) - 1)  # larger groups only add idle work items
+    values = {base << shift for base in (1, 3) for shift in range(limit.bit_length())}
+    if not planner.padded:
+        sizes = np.arange(1, limit + 1)
+        values = values.union(*(sizes[count % sizes == 0].tolist() for count in counts))
+    return tuple(sorted(value for value in values if value <= limit))
+
+
+def _groups(axes: Sequence[tuple[Value, ...]], limit: int) -> Rows:
+    """The local sizes within the device's total, and NULL if it is among the values."""
+    rows, total = np.zeros((1, 0), np.uint16), np.ones(1)
+    for values in axes:
+        products = np.outer(total, _table(values))
+        old, new = np.nonzero(products <= limit)
+        rows, total = np.column_stack([rows[old], new]).astype(np.uint16), products[old, new]
+    if None in axes[0]:
+        rows = np.vstack([[values.index(None) for values in axes], rows]).astype(np.uint16)
+    return rows
+
+
+def make_space(planner: Planner, size: Size, seed: int = 0) -> Space:
+    """Join the params one by one, testing each rule as soon as all of its names are there."""
+    planner.check_size(size)
+    spec, rng = planner.spec, np.random.default_rng(seed)
+    fixed = {k: v for k, v in planner.scope(size, {}).items() if k not in planner.names}
+    axes = {name: values for name, values in planner.params.items() if name not in spec.locals}
+    factors = {(name,): np.arange(len(v), dtype=np.uint16)[:, None] for name, v in axes.items()}
+    if spec.locals:
+        for axis, name in enumerate(spec.locals):
+            axes[name] = (None,) * planner.null_allowed + _local_values(planner, axis, fixed)
+        limit = planner.device.max_work_group_size
+        factors[spec.locals] = _groups([axes[name] for name in spec.locals], limit)
+        if not len(factors[spec.locals]):
+            raise _empty(planner, size, f"the device's limit of {limit} work items")
+    tables = {name: _table(values) for name, values in axes.items()}
+
+    def passing(rows: Rows, names: Sequence[str], rule: Expr) -> NDArray[np.bool_]:
+        verdict = truth(rule(_Columns(fixed, tables, names, rows)))
+        return np.broadcast_to(np.asarray(verdict, bool), len(rows))
+
+    rows, complete = np.zeros((1, 0), np.uint16), True
+    names: list[str] = []
+    waiting = [(label, rule) for label, rule in planner.rules if not rule.names <= fixed.keys()]
+    while factors:
+        joined = _next_factor(factors, [rule for _, rule in waiting])
+        factor = factors.pop(joined)
+        names += joined
+        due = [(label, rule) for label, rule in waiting if rule.names <= {*names, *fixed}]
+        waiting = [pair for pair in waiting if pair not in due]
+        total = len(rows) * len(factor)
+        complete = complete and total <= (_MAX_TESTED if due else MAX_LISTED)
+        kept: list[Rows] = []
+        last = 0
+        for pairs in _pairs(total, None if complete or total <= SAMPLED else rng):
+            chunk = np.hstack([rows[pairs // len(factor)], factor[pairs % len(factor)]])
+            for index, (_, rule) in enumerate(due):
+                if len(chunk):
+                    chunk, last = chunk[passing(chunk, names, rule)], max(last, index)
+            kept.append(chunk)
+            if not complete and sum(map(len, kept)) >= SAMPLED:
+                break
+        rows = np.concatenate(kept)
+        if not len(rows):
+            raise _empty(planner, size, due[last][0])
+        complete = complete and len(rows) <= MAX_LISTED
+        if not complete:
+            rows = _distinct(rows[rng.permutation(len(rows))[:SAMPLED]])
+
+    def allows(rows: Rows) -> NDArray[np.bool_]:
+        verdicts = [passing(rows, planner.names, rule) for _, rule in planner.rules]
+        if planner.null_allowed:
+            nulls = rows[:, -len(spec.locals) :] == 0
+            verdicts.append(nulls.all(axis=1) == nulls.any(axis=1))
+        return np.asarray(np.logical_and.reduce(verdicts))
+
+    own_macros = [part.text for part in spec.local_size or () if part.text in spec.params]
+    return Space(
+        planner.names,
+        tuple(axes[name] for name in planner.names),
+        np.ascontiguousarray(rows[:, [names.index(name) for name in planner.names]]),
+        spec.build_params,
+        spec.locals or tuple(own_macros if len(own_macros) == len(spec.global_size) else ()),
+        None if complete else allows,
+    )
+
+
+def _next_factor(factors: dict[tuple[str, ...], Rows], rules: list[Expr]) -> tuple[str, ...]:
+    """A factor of the rule that is nearest to being testable, so that rows are dropped early."""
+    lacking = [[names for names in factors if not rule.names.isdisjoint(names)] for rule in rules]
+    nearest = min(lacking, key=lambda some: math.prod(len(factors[n]) for n in some), default=None)
+    return min(nearest or factors, key=lambda names: len(factors[names]))
+
+
+def _pairs(total: int, rng: np.random.Generator | None) -> Iterator[NDArray[np.int64]]:
+    """Chunks of all numbers below `total`, or of random ones."""
+    for start in range(0, min(total, _MAX_TESTED // 4) if rng else total, _CHUNK):
+        yield (
+            rng.integers(total, size=_CHUNK)
+            if rng
+            else np.arange(start, min(start + _CHUNK, total))
+        )
+
+
+def _distinct(rows: Rows) -> Rows:
+    packed = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel()
+    return rows[np.unique(packed, return_index=True)[1]]
+
+
+def _empty(planner: Planner, size: Size, label: str) -> SpecError:
+    return SpecError(
+        f"{planner.spec.where}: constraints: no config is left at {show(size)}: the last ones were "
+        f"removed by {label}; loosen it or add values to params"
+    )

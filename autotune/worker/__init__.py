@@ -1,0 +1,1 @@
+"""The processes that touch the driver, and the link to them."""
