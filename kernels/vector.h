@@ -1,0 +1,118 @@
+// Vectors of VW floats, loaded from and stored to arrays of T: float, or half as storage only,
+// which needs no cl_khr_fp16.
+//
+// `aligned` promises that the address is a multiple of the vector's size. It must be known at
+// compile time, and is worth the trouble because NVIDIA splits vloadN into N scalar loads.
+#ifndef VECTOR_H
+#define VECTOR_H
+
+#ifndef T
+#define T float
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define JOIN_TOKENS(a, b) a##b
+#define JOIN(a, b) JOIN_TOKENS(a, b)
+
+// Private arrays stay in registers only if every index is a constant, so loops over them unroll.
+#define UNROLLED(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++)
+
+#if VW == 1
+#define VECTOR(name) name
+#define VLOAD(p) (*(p))
+#define VSTORE(v, p) (*(p) = (v))
+#else
+#define VECTOR(name) JOIN(name, VW)
+#define VLOAD(p) VECTOR(vload)(0, p)
+#define VSTORE(v, p) VECTOR(vstore)(v, 0, p)
+#endif
+
+typedef VECTOR(float) floatv;
+typedef union {
+    floatv vector;
+    float lane[VW];
+} lanes;
+
+#ifdef T_IS_half
+
+#define GET(p, i) vload_half(i, p)
+#define SET(p, i, value) vstore_half(value, i, p)
+
+INLINE floatv load(const __global T *p, bool aligned)
+{
+    if (!aligned) return VECTOR(vload_half)(0, p);
+    const VECTOR(ushort) bits = *(const __global VECTOR(ushort) *)p;
+    return VECTOR(vload_half)(0, (const half *)&bits);
+}
+
+INLINE void store(floatv v, __global T *p, bool aligned)
+{
+    if (aligned) {
+        VECTOR(ushort) bits;
+        VECTOR(vstore_half)(v, 0, (half *)&bits);
+        *(__global VECTOR(ushort) *)p = bits;
+    } else {
+        VECTOR(vstore_half)(v, 0, p);
+    }
+}
+
+#else
+
+#define GET(p, i) ((p)[i])
+#define SET(p, i, value) ((p)[i] = (value))
+
+INLINE floatv load(const __global T *p, bool aligned)
+{
+    return aligned ? *(const __global floatv *)p : VLOAD(p);
+}
+
+INLINE void store(floatv v, __global T *p, bool aligned)
+{
+    if (aligned) *(__global floatv *)p = v;
+    else VSTORE(v, p);
+}
+
+#endif
+
+// row[x], row[x + 1], ... with zeros outside 0 <= x < n. An aligned vector is wholly inside or
+// wholly outside, so `aligned` here also promises that x and n are multiples of VW.
+INLINE floatv load_clipped(const __global T *row, int x, int n, bool aligned)
+{
+    if (aligned || VW == 1) return (uint)x < (uint)n ? load(row + x, aligned) : (floatv)0;
+    lanes v;
+#if VW <= 4
+    // Masked scalar loads keep the work items of a GPU in step.
+    UNROLLED(i, VW) v.lane[i] = (uint)(x + i) < (uint)n ? GET(row + x, i) : 0;
+#else
+    if (x >= 0 && x + VW <= n) return load(row + x, false);
+    v.vector = 0;
+    for (int i = max(0, -x); i < min(VW, n - x); i++) v.lane[i] = GET(row + x, i);
+#endif
+    return v.vector;
+}
+
+// Stores the lanes that fall before row[n]. x is not negative.
+INLINE void store_clipped(floatv v, __global T *row, int x, int n, bool aligned)
+{
+    if (x + VW <= n) {
+        store(v, row + x, aligned);
+    } else if (!aligned) {
+        const lanes part = {v};
+#if VW <= 4
+        UNROLLED(i, VW - 1) if (x + i < n) SET(row + x, i, part.lane[i]);
+#else
+        for (int i = 0; i < n - x; i++) SET(row + x, i, part.lane[i]);
+#endif
+    }
+}
+
+// The vector that starts `first` floats into a run of vectors: free on a GPU, where a vector is
+// only a group of registers, and one shuffle on a CPU.
+INLINE floatv shifted(const lanes *run, int first)
+{
+    lanes v;
+    UNROLLED(i, VW) v.lane[i] = run[(first + i) / VW].lane[(first + i) % VW];
+    return v.vector;
+}
+
+#endif
