@@ -1,0 +1,156 @@
+"""What a search knows: which configs are taken, what came of them, and what that rules out."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Container
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotune.spec.space import Rows, Space
+from autotune.trial import Config, Trial
+
+Keys = NDArray[np.uint64]
+Mask = NDArray[np.bool_]
+
+
+def among(keys: Keys, known: Container[int]) -> Mask:
+    """Which keys are in a set or dict. The cost does not grow with the set."""
+    return np.fromiter(map(known.__contains__, keys.tolist()), bool, len(keys))
+
+
+class Ledger:
+    """Configs are rows of the space. A row's key is a 64-bit hash, the same on every machine."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self._salt = np.random.PCG64(0).random_raw(len(space.names)) | np.uint64(1)
+        self.build_columns = np.array([name in space.build_names for name in space.names], bool)
+        self._build_salt = self._salt * self.build_columns
+        self._extents = [
+            (column, np.array([v if isinstance(v, int | float) else 0 for v in values], float))
+            for column, (name, values) in enumerate(zip(space.names, space.values, strict=True))
+            if name in space.local_names
+        ]
+        keys = self.keys(space.rows)
+        self._order = np.argsort(keys).astype(np.int32)
+        self._sorted_keys = keys[self._order]
+
+        self.taken: set[int] = set()
+        self.pending: dict[int, Rows] = {}
+        """Configs that run now, here or on another machine."""
+        self.rows: list[Rows] = []
+        self.times: list[float] = []
+        """One for each of `rows`; infinite for a failure."""
+        self.best = math.inf
+        self.built: dict[int, Rows] = {}
+        """The builds that the evaluator holds, each with one of its configs."""
+        self.building: Counter[int] = Counter()
+        self.group_limits: dict[int, int] = {}
+        """The largest work group of a build; -1 rules out the whole build."""
+        self.build_ms: list[float] = []
+        self.launch_ms: list[float] = []
+
+    def keys(self, rows: Rows) -> Keys:
+        return _hash(rows, self._salt)
+
+    def builds(self, rows: Rows) -> Keys:
+        return _hash(rows, self._build_salt)
+
+    def key(self, row: Rows) -> int:
+        return int(row @ self._salt)
+
+    def build(self, row: Rows) -> int:
+        return int(row @ self._build_salt)
+
+    def row(self, config: Config) -> Rows | None:
+        indices = self.space.row(config)
+        return None if indices is None else np.array(indices, np.uint16)
+
+    def listed(self, positions: NDArray[np.int64]) -> Rows:
+        """Rows of the space by position, in an order that does not depend on how they came."""
+        return self.space.rows[self._order[positions]]
+
+    @cached_property
+    def by_build(self) -> tuple[Keys, NDArray[np.int64]]:
+        """The build of every listed row, sorted, and the positions that go with them."""
+        builds = self.builds(self.space.rows)[self._order]
+        positions = np.argsort(builds, kind="stable")
+        return builds[positions], positions
+
+    def groups(self, rows: Rows) -> NDArray[np.float64]:
+        """The size of each row's work group: 0 for NULL, 1 where the space does not say."""
+        sizes = np.ones(len(rows))
+        for column, extents in self._extents:
+            sizes *= extents[rows[:, column]]
+        return sizes
+
+    def valid(self, rows: Rows) -> Mask:
+        if self.space.allows is not None and len(rows):
+            return self.space.allows(rows)
+        return self.find(rows) >= 0
+
+    def find(self, rows: Rows) -> NDArray[np.int32]:
+        """Each row's index in the space, or -1."""
+        keys = self.keys(rows)
+        found = np.searchsorted(self._sorted_keys, keys) % len(self._sorted_keys)
+        return np.where(self._sorted_keys[found] == keys, self._order[found], -1)
+
+    def open(self, rows: Rows) -> Mask:
+        """Which of these valid rows are neither taken nor ruled out."""
+        free = ~among(self.keys(rows), self.taken)
+        if self.group_limits:
+            limits = [self.group_limits.get(key, math.inf) for key in self.builds(rows).tolist()]
+            free &= self.groups(rows) <= np.array(limits)
+        return free
+
+    def take(self, row: Rows, mine: bool = True) -> None:
+        key, build = self.key(row), self.build(row)
+        self.taken.add(key)
+        self.pending[key] = row
+        if mine and build not in self.built:
+            self.building[build] += 1
+
+    def release(self, row: Rows) -> None:
+        """Open a config again, because the machine that took it is gone."""
+        if self.pending.pop(key := self.key(row), None) is not None:
+            self.taken.discard(key)
+
+    def hold(self, config: Config) -> None:
+        """Note that the evaluator holds this config's build, whatever its local size."""
+        names, values = self.space.names, self.space.values
+        filler = {n: v[0] for n, v in zip(names, values, strict=True)}
+        filler.update({name: config.get(name) for name in self.space.build_names})
+        if (row := self.row(filler)) is not None:
+            self.built.setdefault(self.build(row), row)
+
+    def record(self, trial: Trial, mine: bool) -> None:
+        if (row := self.row(trial.config)) is None:
+            return
+        key, build = self.key(row), self.build(row)
+        self.taken.add(key)
+        self.pending.pop(key, None)
+        timed = trial.status == "correct" and trial.time_ms is not None
+        self.rows.append(row)
+        self.times.append(max(trial.time_ms or 0.0, 1e-9) if timed else math.inf)
+        self.best = min(self.best, self.times[-1])
+        if trial.build_failed:
+            self.group_limits[build] = -1
+        elif trial.max_group is not None and self._extents:
+            self.group_limits[build] = min(trial.max_group, self.group_limits.get(build, 1 << 62))
+        if mine:
+            self.building.pop(build, None)
+            if not trial.build_failed:
+                self.built.setdefault(build, row)
+        if trial.compile_ms > 0:
+            self.build_ms.append(trial.compile_ms)
+        if timed:
+            self.launch_ms.append(trial.bench_ms)
+
+
+def _hash(rows: Rows, salt: Keys) -> Keys:
+    chunks = range(0, max(len(rows), 1), 1 << 16)  # the product widens its rows to 64 bits
+    return np.concatenate([rows[start : start + (1 << 16)] @ salt for start in chunks])
