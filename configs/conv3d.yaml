@@ -18,6 +18,7 @@ defines:
   ALIGNED: 1 if width % VW == 0 else 0
 constraints:
   - k % 2 == 1
+  - not UNROLL or LOCAL_Z == 1  # also rules out leaving the local size to the driver
   # A CPU's local memory is its ordinary cache, so a tile is only one more copy.
   - not TILE or (UNROLL and VW <= 4 and is_gpu)
   # Registers, and the time to compile the unrolled filter. A GPU pays for each lane of a vector.

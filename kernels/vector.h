@@ -74,34 +74,34 @@ INLINE void store(floatv v, __global T *p, bool aligned)
 
 #endif
 
-// row[x], row[x + 1], ... with zeros outside 0 <= x < n. An aligned vector is wholly inside or
-// wholly outside, so `aligned` here also promises that x and n are multiples of VW.
-INLINE floatv load_clipped(const __global T *row, int x, int n, bool aligned)
+// The vector at p, which is element x of a row of n, with zeros for lanes outside the row. Here
+// `aligned` also promises that x and n are multiples of VW, so no vector lies across an edge.
+INLINE floatv load_clipped(const __global T *p, int x, int n, bool aligned)
 {
-    if (aligned || VW == 1) return (uint)x < (uint)n ? load(row + x, aligned) : (floatv)0;
+    if (aligned || VW == 1) return (uint)x < (uint)n ? load(p, aligned) : (floatv)0;
     lanes v;
 #if VW <= 4
     // Masked scalar loads keep the work items of a GPU in step.
-    UNROLLED(i, VW) v.lane[i] = (uint)(x + i) < (uint)n ? GET(row + x, i) : 0;
+    UNROLLED(i, VW) v.lane[i] = (uint)(x + i) < (uint)n ? GET(p, i) : 0;
 #else
-    if (x >= 0 && x + VW <= n) return load(row + x, false);
+    if (x >= 0 && x + VW <= n) return load(p, false);
     v.vector = 0;
-    for (int i = max(0, -x); i < min(VW, n - x); i++) v.lane[i] = GET(row + x, i);
+    for (int i = max(0, -x); i < min(VW, n - x); i++) v.lane[i] = GET(p, i);
 #endif
     return v.vector;
 }
 
-// Stores the lanes that fall before row[n]. x is not negative.
-INLINE void store_clipped(floatv v, __global T *row, int x, int n, bool aligned)
+// Stores at p, which is element x >= 0 of a row of n, the lanes that are inside the row.
+INLINE void store_clipped(floatv v, __global T *p, int x, int n, bool aligned)
 {
     if (x + VW <= n) {
-        store(v, row + x, aligned);
+        store(v, p, aligned);
     } else if (!aligned) {
         const lanes part = {v};
 #if VW <= 4
-        UNROLLED(i, VW - 1) if (x + i < n) SET(row + x, i, part.lane[i]);
+        UNROLLED(i, VW - 1) if (x + i < n) SET(p, i, part.lane[i]);
 #else
-        for (int i = 0; i < n - x; i++) SET(row + x, i, part.lane[i]);
+        for (int i = 0; i < n - x; i++) SET(p, i, part.lane[i]);
 #endif
     }
 }

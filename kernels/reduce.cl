@@ -1,0 +1,34 @@
+// The sum of x, as one partial sum per work group: OpenCL 1.2 has no atomic float addition, and
+// leaving the last step to the host keeps the result the same from run to run.
+//
+// A work item adds up ITEMS vectors of VW elements.
+#include "vector.h"
+
+__kernel void reduce(const __global float *restrict x, __global float *restrict partial,
+                     __local float *sums, long n)
+{
+    const int item = get_local_id(0), group = get_local_size(0);
+    const long start = (long)get_group_id(0) * group * (ITEMS * VW);
+    const int count = min(n - start, (long)group * (ITEMS * VW));
+    x += start;
+
+    // Neighbouring items take neighbouring vectors, so that a GPU merges their loads.
+    lanes sum = {0};
+    if (count == group * (ITEMS * VW)) {
+#pragma unroll 8
+        for (int i = 0; i < ITEMS; i++) sum.vector += load(x + (i * group + item) * VW, true);
+    } else {
+        for (int i = item * VW; i < count; i += group * VW)
+            sum.vector += load_clipped(x + i, i, count, false);
+    }
+    float total = 0;
+    UNROLLED(i, VW) total += sum.lane[i];
+    sums[item] = total;
+
+    // Fold the upper half onto the lower. Rounding up lets the group have any size.
+    for (int left = group; left > 1; left = (left + 1) / 2) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (item < left / 2) sums[item] += sums[item + (left + 1) / 2];
+    }
+    if (item == 0) partial[get_group_id(0)] = sums[0];
+}
