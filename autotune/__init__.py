@@ -10,16 +10,27 @@ if TYPE_CHECKING:
     from autotune.opencl.vendor import context
     from autotune.report.trace import trace
     from autotune.runtime import load, lookup
+    from autotune.spec.inline import from_source
     from autotune.tuning import tune
 
 __version__ = "0.1.0"
-__all__ = ["AutotuneError", "NotTunedError", "context", "load", "lookup", "trace", "tune"]
+__all__ = [
+    "AutotuneError",
+    "NotTunedError",
+    "context",
+    "from_source",
+    "load",
+    "lookup",
+    "trace",
+    "tune",
+]
 
 # Imported on first use: `--help` needs none of them, and a lookup must not pay for Optuna.
 _HOMES = {
     "AutotuneError": "errors",
     "NotTunedError": "errors",
     "context": "opencl.vendor",
+    "from_source": "spec.inline",
     "load": "runtime",
     "lookup": "runtime",
     "trace": "report.trace",

@@ -44,6 +44,7 @@ class Device(NamedTuple):
     preferred_vector_width: int = 1
     timer_resolution_ns: int = 1000
     extensions: str = ""
+    shared_memory: bool = False
     images: bool = False
     nonuniform: str = ""
     """The build option that allows non-uniform work groups, on devices that have them."""
@@ -65,6 +66,10 @@ class Device(NamedTuple):
     @property
     def is_pocl(self) -> bool:
         return _PLATFORMS.get(self.platform_name) == "pocl"
+
+    @property
+    def is_embedded_pocl(self) -> bool:
+        return self.is_pocl and self.driver_version == "3.0-rc2"
 
     @property
     def is_nvidia(self) -> bool:

@@ -56,6 +56,13 @@ class Space:
         except KeyError:
             return None
 
+    def one_per_build(self, limit: int) -> list[Config]:
+        """A config of each build, as far as an even sample of the rows shows them."""
+        rows = self.rows[:: len(self.rows) // (20 * limit) + 1]
+        builds = rows[:, [self.names.index(name) for name in self.build_names]]
+        firsts = np.unique(builds, axis=0, return_index=True)[1] if self.build_names else [0]
+        return [self.config(row) for row in rows[firsts[:limit]]]
+
     def nearest(self, config: Mapping[str, Value]) -> Config:
         """The valid config most like this one. It gives up the local size before other params."""
         distance = np.zeros(len(self.rows), np.float32)

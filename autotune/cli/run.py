@@ -1,0 +1,172 @@
+"""The commands that tune and look up."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from autotune import paths
+from autotune.cli import options
+from autotune.cli.options import emit
+
+
+@click.command()
+@options.specs
+@click.option("--all", "everything", is_flag=True, help="Tune every bundled kernel.")
+@options.sizes
+@options.target(many=True)
+@options.trials
+@click.option(
+    "--time",
+    type=options.SECONDS,
+    metavar="SECONDS",
+    help="Time for the whole run, shared among its sizes.",
+)
+@click.option(
+    "--timeout",
+    type=options.SECONDS,
+    metavar="SECONDS",
+    help="Deadline for one launch. Default: 1 s plus 20 times the baseline.",
+)
+@options.strategy
+@options.seed
+@options.db
+@click.option("--fresh", is_flag=True, help="Forget the trials of earlier runs.")
+@click.option(
+    "--storage", metavar="URL", help="Share the study with other machines (PostgreSQL or SQLite)."
+)
+@click.option(
+    "--record", type=options.FILE, help="Write the trials as a recording for `autotune replay`."
+)
+@click.option("--t4", type=options.FILE, help="Write the trials in the T4 results format.")
+@options.as_json
+def run(
+    specs: tuple[str, ...],
+    everything: bool,
+    record: Path | None,
+    t4: Path | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Tune kernels and store the best configs.
+
+    Each config is checked against the numpy reference in a worker process, so a crash or a hang costs
+    one trial. Ctrl-C keeps the best so far, and the same command resumes a run that was killed.
+    The exit status is 0 if each size got a correct config, 1 if not, and 2 for a bad call or file.
+
+    \b
+    Examples:
+      autotune run conv3d
+      autotune run my.yaml --size n=4096 --size n=1e6 --device mali
+    """
+    from autotune.report import files, terminal
+    from autotune.tuning import NotStoredError, tune
+
+    names = [*specs, *(paths.bundled_specs() if everything else ())]
+    if not names:
+        raise click.UsageError("name a SPEC, or pass --all; `autotune list` shows the bundled ones")
+    problem = None
+    with closing(terminal.ProgressLine()) as progress:
+        try:
+            results = tune(list(dict.fromkeys(names)), progress=progress, **settings)
+        except NotStoredError as error:
+            results, problem = error.results, error
+    emit(
+        as_json,
+        lambda: {"results": [result.as_json() for result in results]},
+        lambda: "\n\n".join(map(terminal.summary, results)),
+    )
+    for result in results if as_json else ():
+        if not result.best:
+            click.echo(terminal.summary(result), err=True)
+    files.write_each(results, record, t4)
+    if problem:
+        raise problem
+    if not results or not all(result.best for result in results):
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@options.spec
+@options.size
+@click.option("--device", help="An index or part of a name from `autotune devices`.")
+@options.db
+@click.option(
+    "--strict", is_flag=True, help="Exit with status 1 unless this very size and driver are tuned."
+)
+@options.as_json
+def lookup(
+    spec: str,
+    size: dict[str, str] | None,
+    device: str | None,
+    db: Path | None,
+    strict: bool,
+    as_json: bool,
+) -> None:
+    """Show the config that a program would run.
+
+    `match` is exact, size (borrowed from another size), driver (from another driver) or default.
+    """
+    import autotune
+    from autotune.report.terminal import table
+    from autotune.trial import show
+
+    try:
+        tuned = autotune.lookup(spec, device, size, db=db, strict=strict)
+    except autotune.NotTunedError as error:
+        raise click.ClickException(str(error)) from None
+    shown = {
+        "config": show(tuned.config),
+        "options": " ".join(tuned.options),
+        "local_size": tuned.local_size or "NULL",
+    }
+    emit(as_json, tuned.as_json, lambda: table((tuned.as_json() | shown).items()))
+
+
+@click.command()
+@click.argument("recording", type=options.FILE)
+@options.trials
+@options.strategy
+@options.seed
+@options.as_json
+def replay(recording: Path, trials: int | None, strategy: str, seed: int, as_json: bool) -> None:
+    """Run the search on recorded times, with no device.
+
+    RECORDING is a .csv or .csv.gz file, such as `autotune run --record` writes.
+    """
+    from autotune.report.replayed import describe, result_of
+    from autotune.search.replay import replay as search
+    from autotune.search.study import Budget
+
+    result = result_of(search(recording, Budget(strategy, trials, None, seed)))
+    emit(as_json, lambda: {"results": [result]}, lambda: describe(recording.name, result))
+    if not result["best"]:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.argument("source", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--kernel", help="The entry point, if the file has several.")
+def init(source: Path, kernel: str | None) -> None:
+    """Write a spec and a reference for your kernel.
+
+    Reads the signature and the undefined macros of SOURCE, and writes NAME.yaml and NAME.py beside
+    it. Nothing is overwritten.
+    """
+    from autotune.spec.scaffold import scaffold
+
+    spec, reference = scaffold(source, kernel)
+    click.echo(f"Wrote {spec} and {reference}.")
+    click.echo(f"Check the lines marked TODO, fill in the reference, then: autotune run {spec}")
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    click.echo((paths.PACKAGE / "spec" / "schema.json").read_text(), nl=False)
+
+
+COMMANDS = (run, lookup, replay, init, schema)

@@ -1,0 +1,148 @@
+"""Where databases are, and reading and changing their files safely."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+
+from autotune import paths
+from autotune.db.format import Sheet, dump_sheet, read_sheet
+from autotune.errors import DatabaseError
+
+PathLike = str | os.PathLike[str]
+BUNDLED = paths.BUNDLE / "tuning_db"
+
+
+def locate(db: PathLike | None, spec_folder: Path | None) -> list[Path]:
+    """The databases to read, in order. The first is the one written."""
+    listed = [db] if db else os.environ.get("AUTOTUNE_DB", "").split(os.pathsep)
+    roots = [Path(os.path.expanduser(root)).resolve() for root in listed if root]
+    if (
+        not roots
+        and spec_folder
+        and not (paths.INSTALLED and spec_folder.is_relative_to(paths.PACKAGE))
+    ):
+        above = (folder / "tuning_db" for folder in (spec_folder, *spec_folder.parents))
+        roots = [root.resolve() for root in above if os.path.isdir(root)][:1]
+    roots = roots or [paths.user_data() / "tuning_db"]
+    return list(dict.fromkeys(roots + [BUNDLED] * paths.INSTALLED))
+
+
+def files(root: Path, kernel: str | None = None, hardware: str | None = None) -> list[Path]:
+    """A database's files, as paths below its root."""
+
+    def folders(parent: Path) -> list[Path]:
+        try:
+            return [
+                Path(item) for item in os.scandir(parent) if item.name[0] != "." and item.is_dir()
+            ]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as problem:
+            raise DatabaseError(f"{parent}: cannot be read: {problem.strerror}") from None
+
+    drivers = (
+        d for top in ([root / hardware] if hardware else folders(root)) for d in folders(top)
+    )
+    found = (
+        p for d in drivers for p in ([d / f"{kernel}.yaml"] if kernel else d.glob("[!.]*.yaml"))
+    )
+    return sorted(path.relative_to(root) for path in found if os.path.lexists(path))
+
+
+def _inside(root: Path, relative: Path) -> Path:
+    path = root / relative
+    if any((root / part).is_symlink() for part in (relative, *relative.parents[:-1])):
+        raise DatabaseError(f"{path}: is reached by a symbolic link; a database holds plain files")
+    if path.exists() and not path.is_file():
+        raise DatabaseError(f"{path}: is not a plain file; remove it")
+    return path
+
+
+def read(root: Path, relative: Path) -> Sheet | None:
+    try:
+        path = _inside(root, relative)
+        stat = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as problem:
+        raise DatabaseError(f"{root / relative}: cannot be read: {problem.strerror}") from None
+    sheet = _parsed(path, (stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size))
+    if sheet.path != relative:
+        raise DatabaseError(f"{path}: by its contents it belongs at {sheet.path}; move it there")
+    return sheet
+
+
+@lru_cache(maxsize=256)
+def _parsed(path: Path, stamp: tuple[int, ...]) -> Sheet:
+    return read_sheet(path)
+
+
+def read_all(root: Path, kernel: str | None = None) -> list[Sheet]:
+    return [sheet for relative in files(root, kernel) if (sheet := read(root, relative))]
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[int]:
+    """The lock is on the folder itself: it leaves no file behind, and dies with its process."""
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """After a crash or a full disk, the file is as it was or as it should be."""
+    with _locked(path.parent) as folder:
+        _replace(path, text, folder)
+
+
+def _replace(path: Path, text: str, folder: int) -> None:
+    draft = path.with_name(f".{path.name}.tmp")
+    try:
+        draft.unlink(missing_ok=True)
+        with draft.open("x", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+        os.fsync(folder)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def update(root: Path, blank: Sheet, change: Callable[[Sheet], Sheet]) -> Path:
+    """Change the file for `blank`'s kernel and device, as it is now. An emptied file is removed."""
+    from autotune.yamlio import MAX_BYTES
+
+    path = root / blank.path
+    if paths.INSTALLED and root == BUNDLED:
+        raise DatabaseError(f"{root}: is part of the installed package; choose another with --db")
+    try:
+        _inside(root, blank.path).parent.mkdir(parents=True, exist_ok=True)
+        with _locked(path.parent) as folder:
+            _parsed.cache_clear()
+            before = read(root, blank.path) or blank._replace(entries=())
+            after = change(before)
+            if not after.entries:
+                path.unlink(missing_ok=True)
+            elif after != before:
+                if len(text := dump_sheet(after)) > MAX_BYTES:
+                    raise DatabaseError(f"{path}: would be too large to read; prune it first")
+                _replace(path, text, folder)
+    except OSError as problem:
+        raise DatabaseError(
+            f"{path}: cannot be written: {problem.strerror}; the database is unchanged. "
+            "Mend that, or choose another with --db"
+        ) from None
+    return path

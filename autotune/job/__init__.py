@@ -1,0 +1,1 @@
+"""The steps of tuning one spec at one size: data, trials, vetting, result."""

@@ -1,0 +1,123 @@
+"""Mistakes that a driver accepts in silence: a param that the source overrides, a scalar of another type."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from autotune.errors import SpecError, suggest
+from autotune.launch import Slot
+from autotune.opencl.failure import Failure
+from autotune.spec import dtypes
+from autotune.spec.plan import Planner
+from autotune.spec.signature import Parameter, kernels_in
+from autotune.spec.source import without_comments, words_in
+from autotune.trial import Config, Size
+from autotune.worker.rig import Rig
+
+
+def lint(rig: Rig, planner: Planner, size: Size, config: Config) -> None:
+    """What the text alone cannot settle is put to the compiler, as lines that fail to compile."""
+    spec = planner.spec
+    code, launch = without_comments(spec.source), planner.launch(size, config)
+    kernels = kernels_in(code)
+    if spec.kernel not in words_in(code) and "##" not in code:
+        raise SpecError(
+            f"{spec.where}: kernel: the source has no '{spec.kernel}'; {suggest(spec.kernel, kernels)}"
+        )
+    parameters = kernels.get(spec.kernel)
+    questions = (
+        dict(_type_questions(spec.where, parameters, launch.slots))
+        if parameters is not None
+        else {}
+    )
+
+    names = "|".join([*spec.build_params, *spec.defines, *spec.types]) or "$^"
+    definition = re.compile(rf"(?m)^[ \t]*#[ \t]*define[ \t]+({names})\b(?:.*\\\n)*.*")
+    guarded = rf"#\s*(?:ifndef\s+|if\s*!\s*defined\s*\(?\s*)({names})\s*\)?\s*#\s*define\s+\1\b"
+    if not questions and len(definition.findall(code)) == len(re.findall(guarded, code)):
+        return
+    probe = definition.sub(r"#error autotune_overrides_\1_", code) + "".join(questions.values())
+
+    def log_of(config: Config) -> str:
+        task = rig.task(probe, spec.kernel, launch._replace(options=planner.options(size, config)))
+        try:
+            rig.call("build", task=task)
+        except Failure as failure:
+            return str(failure)
+        return ""
+
+    log = log_of(config)
+    for parameter, slot in questions:
+        if re.search(rf"error:.*autotune_type_of_{slot.name}_\b", log):
+            raise _disagreement(spec.where, parameter, slot)
+    # A source may well pin one param while another is off, so it takes two different configs.
+    if overridden := set(re.findall(r"autotune_overrides_(\w+)_", log)):
+        last = config | {
+            name: values[-1] for name, values in planner.params.items() if name in config
+        }
+        if overridden := overridden & set(re.findall(r"autotune_overrides_(\w+)_", log_of(last))):
+            name = min(overridden)
+            raise SpecError(
+                f"{spec.where}: params.{name}: the source has its own '#define {name}', which wins, "
+                f"so nothing would be tuned; remove it or wrap it in '#ifndef {name}'"
+            )
+
+
+def _type_questions(
+    where: str, parameters: list[Parameter], slots: tuple[Slot, ...]
+) -> Iterator[tuple[tuple[Parameter, Slot], str]]:
+    if len(parameters) != len(slots):
+        names = ", ".join(parameter.name for parameter in parameters)
+        raise SpecError(
+            f"{where}: args: the kernel takes {len(parameters)} ({names}), not {len(slots)}; list each, in order"
+        )
+    for parameter, slot in zip(parameters, slots, strict=True):
+        builtin = dtypes.parse_c(parameter.type)
+        kind = (
+            "local"
+            if "local" in parameter.qualifiers
+            else "array"
+            if parameter.pointer
+            else "scalar"
+        )
+        if (parameter.pointer or builtin) and kind != (
+            slot.role if slot.role in ("local", "scalar") else "array"
+        ):
+            mend = {
+                "local": "role: local and a shape",
+                "array": "a role and a shape",
+                "scalar": "a value",
+            }
+            raise SpecError(
+                f"{where}: args ({slot.name}): to fit the kernel's '{parameter.name}', give it {mend[kind]}; is the order right?"
+            )
+        if slot.role != "scalar":
+            continue
+        floating = slot.dtype.startswith("float")
+        if builtin:
+            name, lanes = builtin
+            if (name.startswith("float"), np.dtype(name).itemsize * (lanes + (lanes == 3))) != (
+                floating,
+                slot.nbytes,
+            ):
+                raise _disagreement(where, parameter, slot)
+        else:
+            test = f"sizeof({parameter.type}) == {slot.nbytes}"
+            if not slot.shape:
+                test += f" && (({parameter.type})1 / 2 != 0) == {int(floating)}"
+            # In an enum, compilers fold the float; the array's name then shows in the error.
+            mark = f"autotune_type_of_{slot.name}_"
+            line = (
+                f"\nenum {{ {mark}size = {test} }};\ntypedef char {mark} [{mark}size ? 1 : -1];\n"
+            )
+            yield (parameter, slot._replace(value=None)), line
+
+
+def _disagreement(where: str, parameter: Parameter, slot: Slot) -> SpecError:
+    return SpecError(
+        f"{where}: args ({slot.name}): dtype is {slot.dtype}, but the kernel takes "
+        f"'{parameter.type} {parameter.name}' and would read garbage; change the dtype"
+    )

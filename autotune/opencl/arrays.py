@@ -1,0 +1,181 @@
+"""A kernel's arrays on the device: guarded, restored before a check, and inspected after it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from autotune.launch import Slot
+from autotune.opencl.compare import Array, Tolerance, mismatch
+from autotune.opencl.failure import Failure
+from autotune.opencl.program import copy, make_image
+from autotune.opencl.scan import CLEAN, LANES, Scanner
+
+_PAGE = 4096
+_MIN_GUARD, _MAX_GUARD = 1 << 16, 1 << 20
+# An input's guard is NaN, so that reading it spoils the result. An output's is a small number in
+# each float type, since adding to a NaN would leave no mark.
+_INPUT_GUARD, _OUTPUT_GUARD = 0xFF, 0x3C
+
+
+class Data(NamedTuple):
+    """What an array holds before a launch, and should hold after it."""
+
+    initial: Array | None = None
+    expected: Array | None = None
+    tolerance: Tolerance = Tolerance()
+    poison: int = 0xFF
+
+
+class Plain:
+    """An array that is inspected on the host. Images, and arrays under a sanitizer, are these."""
+
+    def __init__(self, queue: cl.CommandQueue, slot: Slot, data: Data | None) -> None:
+        self.queue, self.slot, self.data = queue, slot, data or Data()
+        self.memory = self._allocate()
+        if data:
+            self.restore()
+
+    def _allocate(self) -> Any:
+        return (
+            make_image(self.queue.context, self.slot)
+            if self.slot.image
+            else self._new(self.slot.nbytes)
+        )
+
+    def _new(self, nbytes: int) -> cl.Buffer:
+        return cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, nbytes)
+
+    def restore(self) -> None:
+        """Put back the input, or poison the output."""
+        if self.data.initial is not None:
+            copy(self.queue, self.memory, self.data.initial)
+        elif self.slot.image:
+            copy(self.queue, self.memory, np.full(self.slot.nbytes, self.data.poison, np.uint8))
+        else:
+            _fill(self.queue, self.memory, self.data.poison, 0, self.slot.nbytes)
+
+    def read(self) -> Array:
+        array = np.empty(self.slot.shape, self.slot.dtype)
+        copy(self.queue, array, self.memory)
+        return array
+
+    def inspect(self) -> None:
+        """Raise if the launch left anything but the expected data."""
+        initial, expected, tolerance, _ = self.data
+        if self.slot.role == "in" and initial is not None:
+            now = self.read()
+            if not np.array_equal(_bits(now), _bits(initial)):
+                self.restore()
+                where = mismatch(self.slot.name, now, initial, Tolerance()) or self.slot.name
+                raise Failure("correctness", f"changed an input: {where}")
+        elif expected is not None:
+            _complain(mismatch(self.slot.name, self.read(), expected, tolerance))
+
+
+class Guarded(Plain):
+    """A buffer with a guard zone on each side."""
+
+    def _allocate(self) -> Any:
+        nbytes = self.slot.nbytes
+        self.guard = min(max(_MIN_GUARD, _pages(nbytes)), _MAX_GUARD)
+        self.pattern = _INPUT_GUARD if self.slot.role == "in" else _OUTPUT_GUARD
+        self.whole = self._framed(None)
+        return self.whole.get_sub_region(self.guard, nbytes)
+
+    def _framed(self, content: Array | None) -> cl.Buffer:
+        whole = self._new(_pages(self.slot.nbytes) + 2 * self.guard)
+        for zone in self._zones(whole):
+            _fill(self.queue, whole, self.pattern, zone.start, len(zone))
+        if content is not None:
+            cl.enqueue_copy(self.queue, whole, content, dst_offset=self.guard)
+        return whole
+
+    def _zones(self, whole: cl.Buffer) -> tuple[range, range]:
+        return range(self.guard), range(self.guard + self.slot.nbytes, whole.size)
+
+    def inspect(self) -> None:
+        self._inspect_guards()
+        super().inspect()
+
+    def _inspect_guards(self) -> None:
+        itemsize = np.dtype(self.slot.dtype).itemsize
+        for zone in self._zones(self.whole):
+            found = np.empty(len(zone), np.uint8)
+            cl.enqueue_copy(self.queue, found, self.whole, src_offset=zone.start)
+            if (marked := found != self.pattern).any():
+                index = (zone.start + int(marked.argmax()) - self.guard) // itemsize
+                side = (
+                    "before its start"
+                    if index < 0
+                    else f"its length is {self.slot.nbytes // itemsize}"
+                )
+                # The stray writes may reach beyond the guard, into anything.
+                message = f"wrote out of bounds: {self.slot.name}[{index}] ({side})"
+                raise Failure("correctness", message, fatal=True)
+
+
+class Resident(Guarded):
+    """A guarded buffer whose right contents are kept on the device too, and compared there."""
+
+    def __init__(self, queue: cl.CommandQueue, slot: Slot, data: Data) -> None:
+        self._initial: cl.Buffer | None = None
+        super().__init__(queue, slot, data)
+        if slot.role == "inout":
+            self._initial = self._framed(data.initial)
+        self._wanted = self._framed(data.initial if slot.role == "in" else data.expected)
+        self._loose = slot.role != "in" and slot.dtype.startswith("float")
+        self._itemsize = np.dtype(slot.dtype).itemsize if self._loose else 4
+
+    def restore(self) -> None:
+        if self._initial is None:
+            super().restore()
+        else:
+            cl.enqueue_copy(
+                self.queue,
+                self.memory,
+                self._initial,
+                src_offset=self.guard,
+                byte_count=self.slot.nbytes,
+            )
+
+    def scan(self, scanner: Scanner) -> None:
+        start = self.guard // self._itemsize
+        loose = range(start, start + self._loose * self.slot.nbytes // self._itemsize)
+        scanner.add(self.whole, self._wanted, self._itemsize, loose, self.data.tolerance)
+
+    def explain(self, chunk: int) -> None:
+        """Raise with the cause of a scan's finding, reading back no more than it takes."""
+        if chunk == CLEAN:
+            return
+        offset, nbytes = chunk * LANES * self._itemsize - self.guard, LANES * self._itemsize
+        if self.data.expected is not None and 0 <= offset <= self.slot.nbytes - nbytes:
+            self._inspect_guards()
+            got = np.empty(nbytes, np.uint8).view(self.slot.dtype)
+            cl.enqueue_copy(self.queue, got, self.memory, src_offset=offset)
+            window = slice(offset // got.itemsize, (offset + nbytes) // got.itemsize)
+            _complain(
+                mismatch(self.slot.name, got, self.data.expected, self.data.tolerance, window)
+            )
+        self.inspect()
+
+
+def _complain(message: str | None) -> None:
+    if message:
+        raise Failure("correctness", message)
+
+
+def _bits(array: Array) -> Array:
+    return array.reshape(-1).view(f"u{array.itemsize}")
+
+
+def _pages(nbytes: int) -> int:
+    return -(-nbytes // _PAGE) * _PAGE
+
+
+def _fill(queue: cl.CommandQueue, buffer: cl.Buffer, byte: int, offset: int, nbytes: int) -> None:
+    # The widest pattern that fits: some drivers fill one pattern at a time.
+    width = next(width for width in (16, 4, 1) if not (offset | nbytes) % width)
+    cl.enqueue_fill_buffer(queue, buffer, np.full(width, byte, np.uint8), offset, nbytes)

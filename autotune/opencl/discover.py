@@ -1,0 +1,86 @@
+"""Listing the devices, and reading what they say about themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import pyopencl as cl
+
+from autotune.errors import CallError
+from autotune.opencl import vendor
+from autotune.opencl.device import Device
+
+T = TypeVar("T")
+
+
+def ask(query: Callable[[], T], otherwise: T) -> T:
+    """The answer to a query that a driver may not support."""
+    try:
+        return query()
+    except (cl.Error, AttributeError):
+        return otherwise
+
+
+def all_devices() -> list[cl.Device]:
+    platforms = ask(cl.get_platforms, [])
+    return [device for platform in platforms for device in ask(platform.get_devices, [])]
+
+
+def describe(device: Any) -> Device:
+    platform, extensions = device.platform, device.extensions.split()
+    kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
+    kind = next((name for bit, name in kinds.items() if device.type & bit), "other")
+    amd = "cl_amd_device_attribute_query" in extensions
+    return Device(
+        device_name=device.name,
+        board_name=ask(lambda: device.board_name_amd, "") if amd else "",
+        device_vendor=device.vendor,
+        compute_units=device.max_compute_units,
+        platform_name=platform.name,
+        platform_version=platform.version,
+        device_version=device.version,
+        opencl_c_version=ask(lambda: device.opencl_c_version, ""),
+        driver_version=device.driver_version,
+        kind="simulator" if platform.name == "Oclgrind" else kind,
+        max_clock_mhz=device.max_clock_frequency,
+        max_work_group_size=device.max_work_group_size,
+        max_work_item_sizes=tuple(device.max_work_item_sizes),
+        local_mem_size=device.local_mem_size,
+        global_mem_size=device.global_mem_size,
+        max_alloc_size=device.max_mem_alloc_size,
+        preferred_vector_width=device.preferred_vector_width_float,
+        timer_resolution_ns=device.profiling_timer_resolution,
+        extensions=" ".join(extensions),
+        shared_memory=bool(ask(lambda: device.host_unified_memory, 0)),
+        images=bool(device.image_support),
+        nonuniform=_nonuniform_option(device, extensions),
+        batch_modifier="cl_arm_scheduling_controls" in extensions
+        and vendor.takes_batch_modifier(device),
+    )
+
+
+def _nonuniform_option(device: Any, extensions: list[str]) -> str:
+    if device.version.startswith("OpenCL 2"):
+        return "-cl-std=CL2.0"
+    if device.version.startswith("OpenCL 3") and ask(
+        lambda: device.non_uniform_work_group_support, False
+    ):
+        return "-cl-std=CL3.0"
+    arm = "cl_arm_non_uniform_work_group_size" in extensions
+    return "-cl-arm-non-uniform-work-group-size" if arm else ""
+
+
+def described(handle: Any) -> Device:
+    """The device that a pyopencl device, queue or context stands for."""
+    if isinstance(handle, cl.Context):
+        handle = handle.devices[0]
+    if not isinstance(handle := getattr(handle, "device", handle), cl.Device):
+        raise CallError(
+            f"expected a pyopencl device, queue or context, not {type(handle).__name__}"
+        )
+    return _describe_once(handle)
+
+
+_describe_once = cache(describe)

@@ -1,0 +1,47 @@
+"""How many samples a config gets, and how a drifting clock is taken out of them.
+
+Samples alternate with those of an anchor, a config whose time is known. A change of clock moves
+both, so their ratio holds still.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from statistics import median
+
+HOPELESS = 4.0
+"""This far behind the best, not even a halved clock hides a contender."""
+_MAX_PAIRS = 9
+_SPEND_MS = 250.0
+_DEAD_BAND = 0.03
+
+
+def steady_ratio(own: Sequence[float], other: Sequence[float]) -> float:
+    """The ratio of paired samples, from the half of the pairs that was least disturbed."""
+    pairs = sorted(zip(own, other, strict=True), key=lambda pair: pair[0] * pair[1])
+    return median(a / b for a, b in pairs[: len(pairs) // 2 + 1])
+
+
+def measure(
+    first_ms: float,
+    sample: Callable[[], float],
+    anchor: Callable[[], float],
+    anchor_ms: float,
+    best_ms: float,
+    drift: float,
+) -> tuple[float, float]:
+    """A config's time at the anchor's clock, and the drift now. `first_ms` is a warm sample."""
+    if first_ms / drift > HOPELESS * best_ms:
+        return first_ms / drift, drift
+    own, beside = [first_ms], [anchor()]
+    while True:
+        drift = median(beside) / anchor_ms
+        steady = max(abs(time / anchor_ms - 1) for time in beside) < _DEAD_BAND
+        time = min(own) if steady else steady_ratio(own, beside) * anchor_ms
+        # On an unsteady device one sample says little; each further one narrows the margin.
+        margin = (0.25 if steady else 1.2) / len(own) ** 1.5
+        spent = len(own) >= 3 and sum(own) > _SPEND_MS
+        if time > best_ms * (1 + margin) or len(own) >= (5 if steady else _MAX_PAIRS) or spent:
+            return time, 1.0 if steady else drift
+        own.append(sample())
+        beside.append(anchor())

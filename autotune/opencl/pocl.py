@@ -1,0 +1,42 @@
+"""What PyPI's build of PoCL needs before it can compile."""
+
+from __future__ import annotations
+
+import ctypes
+import shutil
+from pathlib import Path
+
+import pyopencl as cl
+
+from autotune.errors import DeviceError
+from autotune.opencl.device import Device
+from autotune.opencl.install import advice
+
+# Where that build's device record points to its LLVM target triple and CPU name, in words.
+_TRIPLE, _CPU = 79, 80
+_MODELS = {
+    "avx512vl": b"skylake-avx512",
+    "avx2": b"haswell",
+    "avx": b"sandybridge",
+    "sse2": b"x86-64",
+}
+
+
+def prepare(handle: cl.Device, device: Device) -> None:
+    """Refuse to abort for lack of a linker, and name a CPU that is newer than its LLVM.
+
+    LLVM 14 calls such a CPU "generic" and then fails every build with "unknown target CPU". That
+    PoCL has no setting for the name, so we point its device record at the best model it does know.
+    """
+    if not device.is_embedded_pocl:
+        return
+    if not shutil.which("ld"):
+        raise DeviceError(f"PoCL needs the linker 'ld' on PATH; {advice('linker')}")
+    if not device.device_version.endswith("x86_64-unknown-linux-gnu-generic"):
+        return
+    if b"/libpocl-21062cec.so" not in Path("/proc/self/maps").read_bytes():
+        return  # another build, whose record may be laid out differently
+    record = (ctypes.c_char_p * (_CPU + 1)).from_address(handle.int_ptr)
+    if (record[_TRIPLE], record[_CPU]) == (b"x86_64-unknown-linux-gnu", b"generic"):
+        flags = Path("/proc/cpuinfo").read_text().split()
+        record[_CPU] = next(model for flag, model in _MODELS.items() if flag in flags)

@@ -1,0 +1,127 @@
+"""Progress and summaries for the terminal."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from autotune.trial import Trial, show
+
+if TYPE_CHECKING:
+    from autotune.job.result import Result
+    from autotune.opencl.device import Device
+
+
+class ProgressLine:
+    """One line on standard error that is rewritten in a terminal, and repeated now and then in a log."""
+
+    def __init__(self) -> None:
+        self._live = sys.stderr.isatty()
+        self._last: dict[str, tuple[str, float]] = {}
+
+    def __call__(
+        self, title: str, step: str, trials: Sequence[Trial], best_ms: float | None
+    ) -> None:
+        last_step, last_time = self._last.get(title, ("", 0.0))
+        if step == last_step and time.monotonic() - last_time < (0.1 if self._live else 3.0):
+            return
+        self._last[title] = step, time.monotonic()
+        failed = sum(trial.status != "correct" for trial in trials)
+        counts = f", {len(trials)} trials, {failed} failed" * bool(trials)
+        line = (
+            f"{step}{counts}" + (f", best {duration(best_ms)}" if best_ms else "") + f" [{title}]"
+        )
+        width = shutil.get_terminal_size().columns - 1
+        sys.stderr.write(f"\r{line[:width]}\x1b[K" if self._live else line + "\n")
+        sys.stderr.flush()
+
+    def close(self) -> None:
+        if self._live:
+            sys.stderr.write("\r\x1b[K")
+
+
+def duration(ms: float) -> str:
+    return (
+        f"{ms / 1e3:.3g} s"
+        if ms >= 999.5
+        else f"{ms:.3g} ms"
+        if ms >= 0.1
+        else f"{ms * 1e3:.3g} us"
+    )
+
+
+def rate(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def printable(text: str) -> str:
+    """Text from a driver, a board or a database, without codes that a terminal would obey."""
+    return "".join(char if char.isprintable() or char == "\n" else " " for char in text)
+
+
+def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
+    hanging = "\n" + indent + " " * sum(widths[:-1])
+    return "\n".join(
+        (
+            indent + "".join(map(str.ljust, row[:-1], widths)) + row[-1].replace("\n", hanging)
+        ).rstrip()
+        for row in cells
+    )
+
+
+def section(title: str, rows: Iterable[tuple[str, object]]) -> str:
+    return f"{printable(title)}\n{table((row for row in rows if row[1]), '  ')}"
+
+
+def device_rows(device: Device) -> list[tuple[str, object]]:
+    return [
+        ("device", f"{device.device_name.strip()} ({device.hardware})"),
+        ("driver", f"{device.platform_name} {device.driver_version} ({device.driver})"),
+    ]
+
+
+def gain(speedup: float, interval: Sequence[float], baseline_ms: float) -> str:
+    if speedup == 1.0:
+        return f"1.0x: nothing beat the baseline ({duration(baseline_ms)}) beyond noise"
+    return f"{speedup:.2f}x ({interval[0]:.2f} to {interval[1]:.2f}) over the baseline's {duration(baseline_ms)}"
+
+
+def summary(result: Result) -> str:
+    rows = device_rows(result.device)
+    if result.best and result.baseline:
+        rates = ((result.gbs, "GB/s"), (result.gflops, "GFLOP/s"))
+        overhead = (
+            f", plus {duration(result.overhead_ms)} of driver overhead"
+            if result.overhead_ms is not None
+            else ""
+        )
+        lend = "none is right at other sizes" if result.lend is None else show(result.lend)
+        rows += [
+            ("best", show(result.best.config)),
+            ("time", f"{duration(result.best.time_ms)} by {result.timer or 'events'}{overhead}"),
+            ("speed-up", gain(result.speedup, result.interval, result.baseline.time_ms)),
+            ("rate", ", ".join(f"{rate(value)} {unit}" for value, unit in rates if value)),
+            ("sanitizer", result.sanitizer),
+            ("other sizes", "the same config" if result.lend == result.best.config else lend),
+        ]
+    else:
+        rows.append(("best", "none: no config was correct"))
+    earlier = f" ({result.resumed} from earlier runs)" * bool(result.resumed)
+    rows.append(
+        ("trials", f"{len(result.trials)}{earlier} in {result.seconds:.1f} s; {result.stopped}")
+    )
+    rows.append(
+        ("failures", ", ".join(f"{n} {status}" for status, n in result.failures.items()) or "none")
+    )
+    for status in result.failures:
+        first = next(trial for trial in result.trials if trial.status == status)
+        lines = first.message.splitlines()[: 1 if result.best else 30]
+        rows.append((f"  {status}", f"{show(first.config)}: " + "\n".join(lines)))
+    rows += [("note", note) for note in result.notes]
+    rows.append(("file", result.file or "not written"))
+    return section(f"{result.kernel} {show(result.size)}", rows)

@@ -1,0 +1,115 @@
+"""`lookup` and `load`: the tuned parameters, and the tuned kernel. No Optuna, no click."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from autotune.db import find, store
+from autotune.errors import NotTunedError
+from autotune.launch import Launch
+from autotune.opencl.device import Device
+from autotune.spec.plan import Planner
+from autotune.spec.read import SpecLike, read_spec
+from autotune.trial import Config, Size, show
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+    from autotune.kernel import Kernel
+
+
+class Tuned(NamedTuple):
+    """All that it takes to launch a kernel yourself."""
+
+    config: Config
+    options: list[str]
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None
+    match: str
+    """exact, size (borrowed from another size), driver (from another driver) or default."""
+    size: Size
+    source: str
+    """With its headers in place."""
+    launch: Launch
+    """The rest: each argument's shape or value, and Arm's batch size modifier."""
+
+    def __repr__(self) -> str:
+        return f"Tuned({', '.join(f'{k}={v!r}' for k, v in self.as_json().items())})"
+
+    def as_json(self) -> dict[str, Any]:
+        return dict(zip(self._fields[:5], self, strict=False))
+
+
+def choices(planner: Planner, size: Size, roots: Sequence[Path], strict: bool) -> Iterator[Tuned]:
+    """The configs that may be run at this size, the most fitting first."""
+    spec, device = planner.spec, planner.device
+    planner.check_size(size)
+    for config, match, entry in find.candidates(planner, size, roots):
+        if strict and match != "exact":
+            raise NotTunedError(
+                f"{spec.where}: is not tuned at {show(size)} for {device.hardware} with driver "
+                f"{device.driver}; run: autotune run {spec.where} --size {show(size)}"
+            )
+        if match == "driver" and entry:
+            from autotune.job.borrow import is_right_here
+
+            if not is_right_here(planner, size, config, entry):
+                continue
+        launch = planner.launch(size, config)
+        options = [*launch.options, *(_include(folder) for folder in spec.include_dirs)]
+        yield Tuned(
+            config, options, launch.global_size, launch.local_size, match, size, spec.source, launch
+        )
+
+
+def _include(folder: Path) -> str:
+    return f'-I"{folder}"' if " " in str(folder) else f"-I{folder}"
+
+
+def lookup(
+    spec: SpecLike,
+    device: Any = None,
+    size: Mapping[str, Any] | None = None,
+    *,
+    db: store.PathLike | None = None,
+    strict: bool = False,
+) -> Tuned:
+    """The best known config for a size on a device.
+
+    `device` is a pyopencl device, queue or context; or an index, part of a name or None, as for
+    `--device`, which starts a worker to find it. `strict` raises unless the match is exact.
+    """
+    read = read_spec(spec)
+    size = read.size(size or {})
+    return next(
+        choices(Planner(read, _device(device)), size, store.locate(db, read.folder), strict)
+    )
+
+
+def _device(device: Any) -> Device:
+    if isinstance(device, Device):
+        return device
+    if device is None or isinstance(device, str | int):
+        from autotune.worker.rig import open_rigs, selector
+
+        with open_rigs([selector(device)]) as rigs:
+            return rigs[0].device
+    from autotune.opencl.discover import described
+
+    return described(device)
+
+
+def load(
+    spec: SpecLike,
+    queue: cl.CommandQueue,
+    db: store.PathLike | None = None,
+    *,
+    strict: bool = False,
+) -> Kernel:
+    """A callable that runs the kernel on `queue` with the best known config for each size."""
+    from autotune.kernel import Kernel
+
+    read = read_spec(spec)
+    return Kernel(read, queue, store.locate(db, read.folder), strict)

@@ -1,0 +1,122 @@
+"""The final: the leaders, the baseline and the stored best, timed in turn on one device.
+
+The champion is picked on one set of samples and its gain is measured on another, so the luck that
+picked it is not counted as speed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune.opencl.pacing import steady_ratio
+from autotune.trial import Config
+
+Rounds = Callable[[Sequence[Config], int], list[list[float]]]
+"""Times the configs in turn, so many times; gives each config's samples."""
+
+MIN_GAIN = 1.02
+"""Two builds of the same code can differ by about this much for as long as they are loaded."""
+_RISK = 0.01
+_MIN_ROUNDS, _MAX_ROUNDS = 6, 243
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """How many times faster one config is than another, with an interval of at least 95%."""
+
+    value: float = 1.0
+    low: float = 1.0
+    high: float = 1.0
+
+    @property
+    def is_gain(self) -> bool:
+        return self.low > MIN_GAIN
+
+    @property
+    def is_settled(self) -> bool:
+        return self.is_gain or self.high < 1.04
+
+
+@dataclass(frozen=True)
+class Outcome:
+    config: Config
+    time_ms: float
+    spread: float
+    baseline_ms: float
+    ratio: Ratio
+
+    @property
+    def speedup(self) -> float:
+        return self.ratio.value if self.ratio.is_gain else 1.0
+
+
+def ratio_of(slow: Sequence[float], fast: Sequence[float]) -> Ratio:
+    """The median of paired ratios. The sign test's interval assumes nothing about the noise."""
+    ratios = np.sort(np.divide(slow, fast))
+    count, rank, tail = len(ratios), 0, 1
+    while 2 * (tail := tail + math.comb(count, rank + 1)) <= _RISK * 2**count:
+        rank += 1
+    return Ratio(float(np.median(ratios)), float(ratios[rank]), float(ratios[-1 - rank]))
+
+
+def rank(rounds: Rounds, leaders: Sequence[Config], budget_ms: float) -> list[Config]:
+    """The leaders, fastest first. Each stage drops the slower ones, leaving the samples to the rest."""
+    alive, out = list(leaders), list[Config]()
+    samples = np.empty((len(alive), 0))
+    spent, count = 0.0, 3
+    while len(alive) > 1:
+        new = np.array(rounds(alive, count))
+        samples, spent = np.hstack([samples, new]), spent + new.sum()
+        level = list(np.exp(np.log(samples).mean(axis=0)))
+        scores = np.array([steady_ratio(list(own), level) for own in samples])
+        order = scores.argsort()
+        if spent > budget_ms or samples.shape[1] > _MAX_ROUNDS // 4:
+            return [alive[index] for index in order] + out
+        noise = np.std(np.log(samples / level), axis=1).mean() / math.sqrt(samples.shape[1])
+        close = int((np.log(scores / scores.min()) <= 4 * noise).sum())
+        out = [alive[index] for index in order[close:]] + out
+        alive, samples = [alive[index] for index in order[:close]], samples[order[:close]]
+        affordable = (budget_ms - spent) / samples.mean(axis=1).sum()
+        count = max(1, min(samples.shape[1], math.ceil(affordable)))
+    return alive + out
+
+
+def duel(
+    rounds: Rounds, champion: Config, baseline: Config, stored: Config | None, budget_ms: float
+) -> Outcome:
+    """On a tie the stored best stays, or else the baseline."""
+    configs = [baseline]
+    configs += [
+        c
+        for at, c in enumerate((stored, champion))
+        if c is not None and c not in (baseline, stored)[: at + 1]
+    ]
+    samples = np.array(rounds(configs, _MIN_ROUNDS))
+
+    def gain(config: Config, over: Config) -> Ratio:
+        return ratio_of(samples[configs.index(over)], samples[configs.index(config)])
+
+    holder = baseline if stored is None else stored
+    while (count := samples.shape[1]) < _MAX_ROUNDS:
+        affordable = int(budget_ms / samples.sum() * count) - count
+        settled = all(
+            gain(*pair).is_settled
+            for pair in ((champion, holder), (champion, baseline), (holder, baseline))
+        )
+        if affordable < 2 or (settled and count > _MIN_ROUNDS):
+            break
+        samples = np.hstack(
+            [samples, rounds(configs, min(affordable, 2 * count, _MAX_ROUNDS - count))]
+        )
+    if gain(baseline, holder).is_gain:
+        holder = baseline
+    if gain(champion, holder).is_gain:
+        holder = champion if gain(champion, baseline).is_gain else baseline
+    low, middle, high = map(float, np.quantile(samples[configs.index(holder)], (0.25, 0.5, 0.75)))
+    return Outcome(
+        holder, middle, (high - low) / middle, float(np.median(samples[0])), gain(holder, baseline)
+    )

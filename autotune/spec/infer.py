@@ -1,0 +1,71 @@
+"""The size of a call, from the shapes and types of its arrays."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import CallError
+from autotune.spec import dtypes
+from autotune.spec.expr import Expr
+from autotune.spec.model import Spec
+from autotune.trial import Size
+
+
+def layout_of(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """Shape and type, with the lanes of one of pyopencl's vector types as a last axis."""
+    dtype = array.dtype
+    if dtype.names:
+        return (*array.shape, dtype.itemsize // dtype[0].itemsize), dtype[0]
+    return tuple(array.shape), dtype
+
+
+def infer_size(
+    spec: Spec, layouts: Mapping[str, tuple[tuple[int, ...], Any]], given: Mapping[str, Any]
+) -> Size:
+    """`given` has the sizes that the caller named. The shapes are checked against the result later."""
+    size = dict(given)
+    equations: list[tuple[Expr, int]] = []
+    for arg in spec.arrays:
+        if arg.name not in layouts:
+            continue
+        shape, dtype = layouts[arg.name]
+        for choice in spec.types.get(arg.dtype, ()):
+            name, lanes = dtypes.parse(choice) or ("", 1)
+            if dtype == name and len(shape) == len(arg.shape) + (lanes > 1):
+                size.setdefault(arg.dtype, choice)
+        if len(shape) != (rank := len(arg.shape) + (arg.type_at(spec.typed(size))[1] > 1)):
+            texts = ", ".join(part.text for part in arg.shape)
+            raise CallError(
+                f"{spec.name}: {arg.name} has shape {shape}, but needs {rank} axes ({texts})"
+            )
+        equations += zip(arg.shape, shape, strict=False)
+    for part, length in equations:
+        if part.text in spec.size_names:
+            size.setdefault(part.text, length)
+    for _ in spec.size_names:
+        for part, length in equations:
+            if len(unknown := part.names - size.keys()) == 1 and unknown <= {*spec.size_names}:
+                size |= _solve(part, length, min(unknown), size)
+    for name in spec.size_names:
+        if name not in size:
+            raise CallError(
+                f"{spec.name}: the arrays' shapes do not tell '{name}'; pass {name}=..."
+            )
+    return spec.size(size)
+
+
+def _solve(part: Expr, length: int, name: str, size: Mapping[str, Any]) -> dict[str, int]:
+    """The one value at which a rising or falling expression, such as `n - k + 1`, is `length`."""
+    scope = {key: value if isinstance(value, str) else float(value) for key, value in size.items()}
+
+    def at(value: int) -> float:
+        return float(np.ceil(part(scope | {name: float(value)})))
+
+    sign = math.copysign(1, at(1 << 20) - at(1))
+    value = bisect.bisect_left(range(1 << 40), sign * length, 1, key=lambda v: sign * at(v))
+    return {name: value} if at(value) == length != at(value + 1) else {}

@@ -1,0 +1,209 @@
+"""`tune`: every spec at every size on every device."""
+
+from __future__ import annotations
+
+import json
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from autotune import paths
+from autotune.db import store
+from autotune.errors import DatabaseError, SpecError, suggest
+from autotune.job.result import Result
+from autotune.job.run import Job, Settings
+from autotune.job.vet import Sanitizer
+from autotune.spec.fields import listed
+from autotune.spec.model import Spec
+from autotune.spec.plan import Planner
+from autotune.spec.read import SpecLike, read_spec
+from autotune.trial import Size, Trial, key_of, show
+from autotune.worker.rig import Interrupted, Rig, open_rigs, selector
+
+STRATEGIES = ("auto", "exhaustive", "random", "tpe")
+Progress = Callable[[str, str, Sequence[Trial], float | None], None]
+"""Told a job's title, its step, its trials so far and the best time in milliseconds."""
+
+
+class NotStoredError(DatabaseError):
+    """Tuning worked, but the database could not be written. `results` has all that was found."""
+
+    def __init__(self, results: list[Result]) -> None:
+        super().__init__(
+            "\n".join(dict.fromkeys(result.error for result in results if result.error))
+        )
+        self.results = results
+
+
+def tune(
+    spec: SpecLike | Sequence[SpecLike],
+    sizes: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    *,
+    device: Any = None,
+    remote: str | Sequence[str] | None = None,
+    remote_python: str = "python3",
+    db: store.PathLike | None = None,
+    strategy: str = "auto",
+    trials: int | None = None,
+    time: float | None = None,
+    timeout: float | None = None,
+    seed: int = 0,
+    storage: str | None = None,
+    fresh: bool = False,
+    progress: Progress | None = None,
+    **inline: Any,
+) -> list[Result]:
+    """Tune, store the winners, and return one result for each spec, size and kind of device.
+
+    `spec` is a bundled kernel's name, a path, a list of those, or OpenCL source. With source, pass
+    `args`, `reference` and `global_size` as for `autotune.from_source`. `device` is an index, part
+    of a name, a pyopencl device or queue, or a list of those. The rest are `autotune run`'s options.
+    Ctrl-C ends the search and keeps the best checked config; a second one raises.
+    """
+    sizes = sizes or inline.pop("size", None)
+    if isinstance(spec, str) and "{" in spec and "kernel" in spec and "(" in spec:
+        from autotune.spec.inline import from_source
+
+        spec = from_source(spec, **inline)
+    elif inline:
+        raise SpecError(f"tune: '{min(inline)}' is no option, or only one for source text")
+    specs = [read_spec(each) for each in ([spec] if isinstance(spec, Spec) else listed(spec))]
+    work = [(each, size) for each in specs for size in sizes_of(each, listed(sizes))]
+    if strategy not in STRATEGIES:
+        raise SpecError(f"strategy: '{strategy}' is unknown; {suggest(strategy, STRATEGIES)}")
+    for name, value in (
+        ("trials", trials),
+        ("time", time),
+        ("timeout", timeout),
+        ("seed", seed + 1),
+    ):
+        if value is not None and not 0 < value < math.inf:
+            raise SpecError(f"{name}: must be a positive number")
+    settings = Settings(strategy, trials, time, timeout, seed, storage, fresh)
+    results = _tune_all(
+        work,
+        [selector(d) for d in listed(device)],
+        listed(remote),
+        remote_python,
+        db,
+        settings,
+        progress,
+    )
+    _remember(results)
+    if any(result.error for result in results):
+        raise NotStoredError(results)
+    return results
+
+
+def sizes_of(spec: Spec, given: Sequence[Mapping[str, Any]]) -> list[Size]:
+    """The given sizes, completed, or else the spec's own."""
+    return list({key_of(size): size for size in map(spec.size, given or spec.sizes)}.values())
+
+
+def _tune_all(
+    work: list[tuple[Spec, Size]],
+    devices: list[Any],
+    remotes: list[str],
+    python: str,
+    db: store.PathLike | None,
+    settings: Settings,
+    progress: Progress | None,
+) -> list[Result]:
+    end = time.monotonic() + (settings.seconds or math.inf)
+    # Optuna is imported while the workers start.
+    threading.Thread(target=import_module, args=("autotune.search.study",)).start()
+    with open_rigs(devices, remotes, python) as rigs:
+        groups: dict[tuple[str, str], list[Rig]] = {}
+        for rig in rigs:
+            groups.setdefault((rig.device.hardware, rig.device.driver), []).append(rig)
+        for spec, size in work:
+            Planner(spec, rigs[0].device).check_size(size)
+        with _catching_ctrl_c(rigs) as stopping:
+            run = partial(_tune_group, work, db, settings, end, stopping, progress, len(groups) > 1)
+            # Two runtimes on one CPU would time each other, so they take turns.
+            lanes: dict[object, list[list[Rig]]] = {}
+            for key, group in groups.items():
+                lanes.setdefault(
+                    ("cpu", group[0].link.remote) if group[0].is_cpu else key, []
+                ).append(group)
+            if len(lanes) == 1:
+                return run(list(groups.values()))
+            with ThreadPoolExecutor(len(lanes)) as pool:
+                try:
+                    return [
+                        result for results in pool.map(run, lanes.values()) for result in results
+                    ]
+                finally:
+                    stopping.set()
+                    for rig in rigs:
+                        rig.stop.set()
+
+
+def _tune_group(
+    work: list[tuple[Spec, Size]],
+    db: store.PathLike | None,
+    settings: Settings,
+    end: float,
+    stopping: threading.Event,
+    progress: Progress | None,
+    name_device: bool,
+    groups: list[list[Rig]],
+) -> list[Result]:
+    results = []
+    jobs = [(rigs, spec, size) for rigs in groups for spec, size in work]
+    with closing(Sanitizer()) as sanitizer:
+        for done, (rigs, spec, size) in enumerate(jobs):
+            if stopping.is_set():
+                break
+            device = rigs[0].device
+            title = (
+                f"{spec.name} {show(size)}"
+                + f" on {device.hardware} ({device.driver})" * name_device
+            )
+            share = settings.seconds and max(end - time.monotonic(), 1e-3) / (len(jobs) - done)
+            tell = partial(progress, title) if progress else lambda *_: None
+            roots = store.locate(db, spec.folder)
+            job = Job(
+                Planner(spec, device), size, rigs, roots, replace(settings, seconds=share), tell
+            )
+            with suppress(Interrupted):
+                results.append(job.run(sanitizer))
+    return results
+
+
+@contextmanager
+def _catching_ctrl_c(rigs: list[Rig]) -> Iterator[threading.Event]:
+    """The first Ctrl-C ends the searches. The second raises, as usual."""
+    stopping = threading.Event()
+
+    def on_ctrl_c(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        stopping.set()
+        for rig in rigs:
+            rig.stop.set()
+
+    if threading.current_thread() is not threading.main_thread():
+        yield stopping
+        return
+    before = signal.signal(signal.SIGINT, on_ctrl_c)
+    try:
+        yield stopping
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _remember(results: list[Result]) -> None:
+    """Keep each kernel's latest results for `autotune report`."""
+    for kernel in dict.fromkeys(result.kernel for result in results):
+        with suppress(OSError):
+            (folder := paths.user_cache() / "runs").mkdir(parents=True, exist_ok=True)
+            data = {"results": [result.as_json() for result in results if result.kernel == kernel]}
+            store.write_atomically(folder / f"{kernel}.json", json.dumps(data))
