@@ -8,7 +8,7 @@ sizes:
 params:
   VW: [1, 2, 4, 8, 16]          # vector width
   WX: [1, 2]                    # vectors per work item along x
-  WY: [1, 2, 4, 8]              # rows per work item
+  WY: [1, 2, 3, 4, 8]           # rows per work item
   WZ: [1, 2, 4, 8, 16, 32, 64]  # planes per work item
   UNROLL: [0, 1]                # unroll the filter and keep the inputs in registers
   TILE: [0, 1]                  # pass the inputs through local memory
@@ -18,12 +18,12 @@ defines:
   ALIGNED: 1 if width % VW == 0 else 0
 constraints:
   - k % 2 == 1
-  - not UNROLL or LOCAL_Z == 1  # also rules out leaving the local size to the driver
+  - not UNROLL or LOCAL_Z == 1  # which a local size left to the driver would not promise
   # A CPU's local memory is its ordinary cache, so a tile is only one more copy.
   - not TILE or (UNROLL and VW <= 4 and is_gpu)
   # Registers, and the time to compile the unrolled filter. A GPU pays for each lane of a vector.
   - WX * WY * (VW if is_gpu else 1) <= (32 if is_gpu else 8)
-  - not UNROLL or k ** 3 * WX * WY * (VW if is_gpu else 1) <= (4200 if is_gpu else 800)
+  - not UNROLL or k ** 3 * WX * WY * (VW if is_gpu else 1) <= (4200 if is_gpu else 1400)
 global: [width / (VW * WX), height / WY, depth / WZ]
 pad: true
 args:

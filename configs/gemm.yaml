@@ -7,7 +7,7 @@ sizes:
   - {m: 1024, n: 1024, k: 1024}
 params:
   VW: [1, 4, 8, 16]        # vector width
-  WM: [1, 2, 4, 8, 16]     # rows per work item
+  WM: [1, 2, 4, 6, 8, 16]  # rows per work item
   WN: [1, 2, 4]            # vectors per work item in each row
   TILE_K: [0, 8, 16, 32]   # depth of the slices in local memory, or 0 for none
   GROUP_M: [8, 16, 32]
@@ -17,11 +17,11 @@ defines:
   ALIGNED_N: 1 if n % VW == 0 else 0
 constraints:
   # Registers. A GPU pays for each lane of a vector.
-  - WM * WN * VW <= 128 if is_gpu else WM * WN <= 16
+  - WM * WN * VW <= 128 if is_gpu else WM * WN <= 24
   - GROUP_M * GROUP_N <= 256
-  - not is_gpu or (VW <= 4 and GROUP_N > 1)
+  - not is_gpu or (VW <= 4 and WM != 6 and GROUP_N > 1)
   # A CPU's local memory is its ordinary cache, so a slice is only one more copy.
-  - TILE_K == 0 or (is_gpu and VW == 4 and WM >= 4)
+  - TILE_K == 0 or (is_gpu and VW == 4 and WM % 4 == 0)
   - 8 * TILE_K * (GROUP_M * WM + VW + GROUP_N * WN * VW) <= local_mem_size
 global: [n / (WN * VW), m / WM]
 local: [GROUP_N, GROUP_M]

@@ -2,20 +2,46 @@
 //
 // A work item computes WY rows of WX vectors. It loads each input row into registers once, and adds
 // it to every one of its output rows that the filter reaches.
-#include "vector.h"
+#include "stencil.h"
 
-#define R (K / 2)
-#define HALO ((R + VW - 1) / VW)  // vectors to each side of the outputs
-#define SPAN (WX + 2 * HALO)      // vectors in a row of inputs
-
-// Every device has 64 KiB of constant memory, which GPUs read without a load instruction.
-#if K * K * 4 <= 65536
-#define WEIGHTS __constant
+// `image` points at the input R rows above the item's first output, which is at x0, y0.
+INLINE void correlate(floatv sum[WY][WX], const __global float *image,
+                      const __global float *weights, int x0, int y0, int height, int width,
+                      bool near_edge)
+{
+    lanes row[SPAN];
+    clear_row(row);
+#if UNROLL
+    float filter[K][K];
+#pragma unroll
 #else
-#define WEIGHTS const __global
+#pragma unroll 1
 #endif
+    for (int step = 0; step < WY + K - 1; step++, image += width) {
+        const bool inside = !near_edge || (uint)(y0 + step - R) < (uint)height;
+#if UNROLL
+        // No branch around a row outside the image, so that the loads of several rows overlap.
+        clear_row(row);
+        if (step < K) UNROLLED(dx, K) filter[step][dx] = weight_at(weights, step * K + dx, K * K);
+#define WEIGHT(dy, dx) filter[dy][dx]
+#else
+        if (!inside) continue;
+#define WEIGHT(dy, dx) weights[(dy) * K + (dx)]
+#endif
+        if (near_edge) load_row(row, image, x0, inside ? width : 0);
+        else UNROLLED(i, SPAN) row[i].vector = load(image + (i - HALO) * VW, ALIGNED);
 
-__kernel void conv2d(const __global float *restrict image, WEIGHTS float *restrict weights,
+        floatv window[WX][K];
+        UNROLLED(x, WX) UNROLLED(dx, K) window[x][dx] = tap_inputs(row, x, dx);
+        UNROLLED(y, WY) {
+            const int dy = step - y;
+            if (dy < 0 || dy >= K) continue;
+            UNROLLED(dx, K) UNROLLED(x, WX) sum[y][x] += WEIGHT(dy, dx) * window[x][dx];
+        }
+    }
+}
+
+__kernel void conv2d(const __global float *restrict image, const __global float *restrict weights,
                      __global float *restrict out, int height, int width)
 {
     const int x0 = get_global_id(0) * (WX * VW);
@@ -27,27 +53,14 @@ __kernel void conv2d(const __global float *restrict image, WEIGHTS float *restri
     floatv sum[WY][WX];
     UNROLLED(y, WY) UNROLLED(x, WX) sum[y][x] = 0;
 
-#if UNROLL
-#pragma unroll
-#else
-#pragma unroll 1
-#endif
-    for (int step = 0; step < WY + K - 1; step++, image += width) {
-        // A row outside the image has length 0, so one comparison clips both axes.
-        const int length = (uint)(y0 + step - R) < (uint)height ? width : 0;
-        lanes row[SPAN];
-        UNROLLED(x, SPAN) row[x].vector =
-            load_clipped(image + (x - HALO) * VW, x0 + (x - HALO) * VW, length, ALIGNED);
-
-        floatv window[WX][K];
-        UNROLLED(x, WX) UNROLLED(dx, K) window[x][dx] = shifted(row, (HALO + x) * VW + dx - R);
-
-        UNROLLED(y, WY) {
-            const int dy = step - y;
-            if (dy < 0 || dy >= K) continue;
-            UNROLLED(dx, K) UNROLLED(x, WX) sum[y][x] += weights[dy * K + dx] * window[x][dx];
-        }
-    }
+    // Work groups away from the edges run a copy of the code that has no checks. The whole group
+    // decides, because items of a GPU that disagree run both copies.
+    const int left = x0 - get_local_id(0) * (WX * VW), right = left + get_local_size(0) * (WX * VW);
+    const int top = y0 - get_local_id(1) * WY, bottom = top + get_local_size(1) * WY;
+    if (left >= HALO * VW && right + HALO * VW <= width && top >= R && bottom + R <= height)
+        correlate(sum, image, weights, x0, y0, height, width, false);
+    else
+        correlate(sum, image, weights, x0, y0, height, width, true);
 
     UNROLLED(y, WY) if (y0 + y < height) UNROLLED(x, WX)
         store_clipped(sum[y][x], out + y * width + x * VW, x0 + x * VW, width, ALIGNED);

@@ -4,10 +4,10 @@
 // it loads serves WC channels and each weight WY * VW outputs. With STAGE > 0 the work group copies
 // the weights of that many input channels to local memory, ordered so that an item can read its WC
 // weights for a tap as vectors.
-#include "vector.h"
-
+#define K 3
+#define WX 1
 #define TAPS 27
-#define HALO_ROWS (WY + 2)
+#include "stencil.h"
 
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
 void conv3d_layer(const __global float *restrict volume, const __global float *restrict weights,
@@ -55,16 +55,15 @@ void conv3d_layer(const __global float *restrict volume, const __global float *r
 #endif
         for (int dz = 0; dz < 3; dz++) {
             const int z = z0 + dz - 1;
-            floatv window[HALO_ROWS][3];
-            UNROLLED(i, HALO_ROWS) {
+            floatv window[WY + 2][3];
+            UNROLLED(i, WY + 2) {
                 const int y = y0 + i - 1;
                 // A row outside the volume has length 0, so one comparison clips all three axes.
                 const int length = (uint)z < (uint)depth && (uint)y < (uint)height ? width : 0;
-                const __global float *p = volume + (dz - 1) * plane + (i - 1) * width;
-                lanes row[3];
-                UNROLLED(x, 3) row[x].vector =
-                    load_clipped(p + (x - 1) * VW, x0 + (x - 1) * VW, length, ALIGNED);
-                UNROLLED(dx, 3) window[i][dx] = shifted(row, VW + dx - 1);
+                lanes row[SPAN];
+                clear_row(row);
+                load_row(row, volume + (dz - 1) * plane + (i - 1) * width, x0, length);
+                UNROLLED(dx, 3) window[i][dx] = tap_inputs(row, 0, dx);
             }
             UNROLLED(dy, 3) UNROLLED(dx, 3) UNROLLED(c, WC) {
                 const float weight = WEIGHT(c, dz * 9 + dy * 3 + dx);

@@ -11,7 +11,12 @@ __kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1)))
 void transpose(const __global float *restrict matrix, __global float *restrict out,
                int rows, int columns)
 {
-    const int x0 = get_global_id(0) * VW, y0 = get_global_id(1) * WY;
+    // Consecutive groups go along the rows of out, so that a cache line that two of them write is
+    // whole before it leaves the cache.
+    const uint group = get_group_id(1) * get_num_groups(0) + get_group_id(0);
+    const uint down = get_num_groups(1);
+    const int lx = get_local_id(0), x0 = group / down * TILE_COLUMNS + lx * VW;
+    const int ly = get_local_id(1), y0 = group % down * TILE_ROWS + ly * WY;
     lanes block[WY];
     UNROLLED(y, WY) block[y].vector = load_clipped(matrix + (long)(y0 + y) * columns + x0, x0,
                                                    y0 + y < rows ? columns : 0, ALIGNED_COLUMNS);
@@ -19,7 +24,6 @@ void transpose(const __global float *restrict matrix, __global float *restrict o
 #if TILE
     // The spare column spreads each column of the tile over all memory banks.
     __local float tile[TILE_ROWS][TILE_COLUMNS + 1];
-    const int lx = get_local_id(0), ly = get_local_id(1);
     UNROLLED(y, WY) UNROLLED(x, VW) tile[ly * WY + y][lx * VW + x] = block[y].lane[x];
     barrier(CLK_LOCAL_MEM_FENCE);
 

@@ -85,8 +85,9 @@ INLINE floatv load_clipped(const __global T *p, int x, int n, bool aligned)
     UNROLLED(i, VW) v.lane[i] = (uint)(x + i) < (uint)n ? GET(p, i) : 0;
 #else
     if (x >= 0 && x + VW <= n) return load(p, false);
-    v.vector = 0;
-    for (int i = max(0, -x); i < min(VW, n - x); i++) v.lane[i] = GET(p, i);
+    if (x <= -VW || x >= n) return 0;
+#pragma unroll 1
+    for (int i = 0; i < VW; i++) v.lane[i] = (uint)(x + i) < (uint)n ? GET(p, i) : 0;
 #endif
     return v.vector;
 }
@@ -101,18 +102,10 @@ INLINE void store_clipped(floatv v, __global T *p, int x, int n, bool aligned)
 #if VW <= 4
         UNROLLED(i, VW - 1) if (x + i < n) SET(p, i, part.lane[i]);
 #else
-        for (int i = 0; i < n - x; i++) SET(p, i, part.lane[i]);
+#pragma unroll 1
+        for (int i = 0; i < VW; i++) if (x + i < n) SET(p, i, part.lane[i]);
 #endif
     }
-}
-
-// The vector that starts `first` floats into a run of vectors: free on a GPU, where a vector is
-// only a group of registers, and one shuffle on a CPU.
-INLINE floatv shifted(const lanes *run, int first)
-{
-    lanes v;
-    UNROLLED(i, VW) v.lane[i] = run[(first + i) / VW].lane[(first + i) % VW];
-    return v.vector;
 }
 
 #endif
