@@ -15,8 +15,8 @@ defines:
 constraints:
   - k % 2 == 1
   # Registers, and the time to compile the unrolled filter. A GPU pays for each lane of a vector.
-  - WX * VW <= 16 and WX * WY * VW <= 64 if is_gpu else WX * WY <= 16
-  - not UNROLL or k * k * WX * WY * (VW if is_gpu else 1) <= (4000 if is_gpu else 500)
+  - WX * WY <= 16 if is_cpu else WX * VW <= 8 and WX * WY * VW <= 64
+  - not UNROLL or k * k * WX * WY * (1 if is_cpu else VW) <= (500 if is_cpu else 3600)
 global: [width / (VW * WX), height / WY]
 pad: true
 args:

@@ -20,10 +20,10 @@ constraints:
   - k % 2 == 1
   - not UNROLL or LOCAL_Z == 1  # which a local size left to the driver would not promise
   # A CPU's local memory is its ordinary cache, so a tile is only one more copy.
-  - not TILE or (UNROLL and VW <= 4 and is_gpu)
+  - not TILE or (UNROLL and VW <= 4 and not is_cpu)
   # Registers, and the time to compile the unrolled filter. A GPU pays for each lane of a vector.
-  - WX * WY * (VW if is_gpu else 1) <= (32 if is_gpu else 8)
-  - not UNROLL or k ** 3 * WX * WY * (VW if is_gpu else 1) <= (4200 if is_gpu else 1400)
+  - WX * WY <= 8 if is_cpu else WX * WY * VW <= 32
+  - not UNROLL or k ** 3 * WX * WY * (1 if is_cpu else VW) <= (1400 if is_cpu else 4200)
 global: [width / (VW * WX), height / WY, depth / WZ]
 pad: true
 args:

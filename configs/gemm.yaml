@@ -17,11 +17,12 @@ defines:
   ALIGNED_N: 1 if n % VW == 0 else 0
 constraints:
   # Registers. A GPU pays for each lane of a vector.
-  - WM * WN * VW <= 128 if is_gpu else WM * WN <= 24
+  - WM * WN <= 24 if is_cpu else WM * WN * VW <= (128 if TILE_K else 32)
   - GROUP_M * GROUP_N <= 256
-  - not is_gpu or (VW <= 4 and WM != 6 and GROUP_N > 1)
+  - is_cpu or (VW <= 4 and WM != 6 and GROUP_N > 1)
   # A CPU's local memory is its ordinary cache, so a slice is only one more copy.
-  - TILE_K == 0 or (is_gpu and VW == 4 and WM % 4 == 0)
+  - TILE_K == 0 or (VW == 4 and WM % 4 == 0 and not is_cpu)
+  - TILE_K * WM * WN <= 512  # the time to compile the unrolled slice
   - 8 * TILE_K * (GROUP_M * WM + VW + GROUP_N * WN * VW) <= local_mem_size
 global: [n / (WN * VW), m / WM]
 local: [GROUP_N, GROUP_M]

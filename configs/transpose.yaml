@@ -15,10 +15,10 @@ defines:
   ALIGNED_COLUMNS: 1 if columns % VW == 0 else 0
 constraints:
   - WY % VW == 0
-  - not is_gpu or (VW <= 4 and GROUP_X * GROUP_Y >= 64)
+  - is_cpu or (VW <= 4 and GROUP_X * GROUP_Y >= 64)
   - GROUP_X * GROUP_Y <= 512
   # A CPU's local memory is its ordinary cache, so a tile is only one more copy.
-  - not TILE or (is_gpu and GROUP_Y * WY * (GROUP_X * VW + 1) * 4 <= local_mem_size)
+  - not TILE or (not is_cpu and GROUP_Y * WY * (GROUP_X * VW + 1) * 4 <= local_mem_size)
 global: [columns / VW, rows / WY]
 local: [GROUP_X, GROUP_Y]
 pad: true

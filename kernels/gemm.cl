@@ -63,7 +63,7 @@ KERNEL void gemm(const __global T *restrict a, const __global T *restrict b,
 // From global memory to registers: the item's share of the slices that start at depth p.
 #define FETCH(p)                                                                    \
     FOR_SHARE(A_VECTORS) {                                                          \
-        a_next[i].vector = load_clipped(a_from[i], p + A_COLUMN, k, ALIGNED_K);     \
+        unpack(load_clipped(a_from[i], p + A_COLUMN, k, ALIGNED_K), a_next[i]);     \
         a_from[i] += TILE_K;                                                        \
     }                                                                               \
     FOR_SHARE(B_VECTORS) {                                                          \
@@ -73,16 +73,16 @@ KERNEL void gemm(const __global T *restrict a, const __global T *restrict b,
     }
 
 // From those registers to local memory.
-#define PUT(side)                                                                  \
-    FOR_SHARE(A_VECTORS) UNROLLED(j, VW)                                           \
-        ((__local float *)a_slice[side][A_COLUMN + j])[A_ROW] = a_next[i].lane[j]; \
-    FOR_SHARE(B_VECTORS) b_slice[side][B_ROW][B_COLUMN / VW] = b_next[i];          \
+#define PUT(side)                                                             \
+    FOR_SHARE(A_VECTORS) UNROLLED(j, VW)                                      \
+        ((__local float *)a_slice[side][A_COLUMN + j])[A_ROW] = a_next[i][j]; \
+    FOR_SHARE(B_VECTORS) b_slice[side][B_ROW][B_COLUMN / VW] = b_next[i];     \
     barrier(CLK_LOCAL_MEM_FENCE)
 
 // From local memory to registers: the factors of step p. Neighbouring items take neighbouring
 // vectors, so that their reads hit different banks.
-#define READ(side, p)                                                                  \
-    UNROLLED(y, WM / VW) left[(p) % 2][y].vector = a_slice[side][p][y * GROUP_M + ly]; \
+#define READ(side, p)                                                                        \
+    UNROLLED(y, WM / VW) unpack(a_slice[side][p][y * GROUP_M + ly], left[(p) % 2] + y * VW); \
     UNROLLED(x, WN) right[(p) % 2][x] = b_slice[side][p][x * GROUP_N + lx]
 
 KERNEL void gemm(const __global T *restrict a, const __global T *restrict b,
@@ -105,7 +105,7 @@ KERNEL void gemm(const __global T *restrict a, const __global T *restrict b,
     FOR_SHARE(A_VECTORS) a_from[i] = a + (long)min(row0 + A_ROW, m - 1) * k + A_COLUMN;
     FOR_SHARE(B_VECTORS) b_from[i] = b + (long)B_ROW * n + column0 + B_COLUMN;
 
-    lanes a_next[SHARE(A_VECTORS)], left[2][WM / VW];
+    float a_next[SHARE(A_VECTORS)][VW], left[2][WM];
     floatv b_next[SHARE(B_VECTORS)], right[2][WN], sum[WM][WN];
     UNROLLED(y, WM) UNROLLED(x, WN) sum[y][x] = 0;
 
@@ -126,8 +126,7 @@ KERNEL void gemm(const __global T *restrict a, const __global T *restrict b,
                 READ(side, 0);
                 FETCH(start + 2 * TILE_K);
             }
-            UNROLLED(y, WM) UNROLLED(x, WN)
-                sum[y][x] += left[p % 2][y / VW].lane[y % VW] * right[p % 2][x];
+            UNROLLED(y, WM) UNROLLED(x, WN) sum[y][x] += left[p % 2][y] * right[p % 2][x];
         }
     }
 

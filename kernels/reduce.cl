@@ -13,16 +13,17 @@ __kernel void reduce(const __global float *restrict x, __global float *restrict 
     x += start;
 
     // Neighbouring items take neighbouring vectors, so that a GPU merges their loads.
-    lanes sum = {0};
+    floatv sum = 0;
     if (count == group * (ITEMS * VW)) {
 #pragma unroll 8
-        for (int i = 0; i < ITEMS; i++) sum.vector += load(x + (i * group + item) * VW, true);
+        for (int i = 0; i < ITEMS; i++) sum += load(x + (i * group + item) * VW, true);
     } else {
         for (int i = item * VW; i < count; i += group * VW)
-            sum.vector += load_clipped(x + i, i, count, false);
+            sum += load_clipped(x + i, i, count, false);
     }
+    const float each[VW] = {EACH(sum)};
     float total = 0;
-    UNROLLED(i, VW) total += sum.lane[i];
+    UNROLLED(i, VW) total += each[i];
     sums[item] = total;
 
     // Fold the upper half onto the lower. Rounding up lets the group have any size.

@@ -8,14 +8,6 @@
 #define HALO ((R + VW - 1) / VW)  // vectors to each side of the outputs
 #define SPAN (WX + 2 * HALO)      // vectors in a row of inputs
 
-// A vector's lanes by name. Read through a union, they can become 128-bit integers in LLVM, which
-// Oclgrind cannot run.
-#define EACH_OF_1(v) v
-#define EACH_OF_2(v) v.x, v.y
-#define EACH_OF_4(v) v.x, v.y, v.z, v.w
-#define EACH_OF_8(v) EACH_OF_4(v.lo), EACH_OF_4(v.hi)
-#define EACH_OF_16(v) EACH_OF_8(v.lo), EACH_OF_8(v.hi)
-
 INLINE void clear_row(lanes *row)
 {
     UNROLLED(i, SPAN) row[i].vector = 0;
@@ -46,7 +38,7 @@ INLINE floatv tap_inputs(const lanes *row, int x, int dx)
 {
     const int first = (HALO + x) * VW + dx - R;
     const floatv low = row[first / VW].vector, high = row[(first + VW - 1) / VW].vector;
-    const float both[2 * VW] = {JOIN(EACH_OF_, VW)(low), JOIN(EACH_OF_, VW)(high)};
+    const float both[2 * VW] = {EACH(low), EACH(high)};
     lanes v;
     UNROLLED(i, VW) v.lane[i] = both[first % VW + i];
     return v.vector;

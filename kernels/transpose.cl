@@ -17,14 +17,16 @@ void transpose(const __global float *restrict matrix, __global float *restrict o
     const uint down = get_num_groups(1);
     const int lx = get_local_id(0), x0 = group / down * TILE_COLUMNS + lx * VW;
     const int ly = get_local_id(1), y0 = group % down * TILE_ROWS + ly * WY;
-    lanes block[WY];
-    UNROLLED(y, WY) block[y].vector = load_clipped(matrix + (long)(y0 + y) * columns + x0, x0,
-                                                   y0 + y < rows ? columns : 0, ALIGNED_COLUMNS);
+    float block[WY][VW];
+    UNROLLED(y, WY) {
+        const __global float *p = matrix + (long)(y0 + y) * columns + x0;
+        unpack(load_clipped(p, x0, y0 + y < rows ? columns : 0, ALIGNED_COLUMNS), block[y]);
+    }
 
 #if TILE
     // The spare column spreads each column of the tile over all memory banks.
     __local float tile[TILE_ROWS][TILE_COLUMNS + 1];
-    UNROLLED(y, WY) UNROLLED(x, VW) tile[ly * WY + y][lx * VW + x] = block[y].lane[x];
+    UNROLLED(y, WY) UNROLLED(x, VW) tile[ly * WY + y][lx * VW + x] = block[y][x];
     barrier(CLK_LOCAL_MEM_FENCE);
 
     UNROLLED(i, WY) {
@@ -40,7 +42,7 @@ void transpose(const __global float *restrict matrix, __global float *restrict o
     UNROLLED(x, VW) if (x0 + x < columns) UNROLLED(i, WY / VW) {
         const int column = x0 + x, row = y0 + i * VW;
         lanes v;
-        UNROLLED(j, VW) v.lane[j] = block[i * VW + j].lane[x];
+        UNROLLED(j, VW) v.lane[j] = block[i * VW + j][x];
         store_clipped(v.vector, out + (long)column * rows + row, row, rows, ALIGNED_ROWS);
     }
 #endif

@@ -28,10 +28,27 @@
 #endif
 
 typedef VECTOR(float) floatv;
+
+// For putting a vector together lane by lane.
 typedef union {
     floatv vector;
     float lane[VW];
 } lanes;
+
+// For taking one apart: `float each[VW] = {EACH(v)}`. Read through the union, the lanes can become
+// one 128-bit integer in LLVM, which Oclgrind cannot run.
+#define EACH(v) JOIN(EACH_OF_, VW)((v))
+#define EACH_OF_1(v) v
+#define EACH_OF_2(v) v.x, v.y
+#define EACH_OF_4(v) v.x, v.y, v.z, v.w
+#define EACH_OF_8(v) EACH_OF_4(v.lo), EACH_OF_4(v.hi)
+#define EACH_OF_16(v) EACH_OF_8(v.lo), EACH_OF_8(v.hi)
+
+INLINE void unpack(floatv v, float *to)
+{
+    const float each[VW] = {EACH(v)};
+    UNROLLED(i, VW) to[i] = each[i];
+}
 
 #ifdef T_IS_half
 
@@ -98,12 +115,12 @@ INLINE void store_clipped(floatv v, __global T *p, int x, int n, bool aligned)
     if (x + VW <= n) {
         store(v, p, aligned);
     } else if (!aligned) {
-        const lanes part = {v};
+        const float each[VW] = {EACH(v)};
 #if VW <= 4
-        UNROLLED(i, VW - 1) if (x + i < n) SET(p, i, part.lane[i]);
+        UNROLLED(i, VW - 1) if (x + i < n) SET(p, i, each[i]);
 #else
 #pragma unroll 1
-        for (int i = 0; i < VW; i++) if (x + i < n) SET(p, i, part.lane[i]);
+        for (int i = 0; i < VW; i++) if (x + i < n) SET(p, i, each[i]);
 #endif
     }
 }
