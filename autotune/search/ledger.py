@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Container
+import statistics
+from collections import deque
+from collections.abc import Container, Mapping
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autotune.spec.space import Rows, Space
-from autotune.trial import Config, Trial
+from autotune.trial import Config, Trial, Value
 
 Keys = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
@@ -42,17 +43,39 @@ class Ledger:
         self.taken: set[int] = set()
         self.pending: dict[int, Rows] = {}
         """Configs that run now, here or on another machine."""
-        self.rows: list[Rows] = []
-        self.times: list[float] = []
-        """One for each of `rows`; infinite for a failure."""
+        self.running: dict[int, int] = {}
+        """The build of each config that runs here."""
+        self.count = 0
+        self._rows = np.zeros((64, len(space.names)), np.uint16)
+        self._times = np.zeros(64)
         self.best = math.inf
         self.built: dict[int, Rows] = {}
         """The builds that the evaluator holds, each with one of its configs."""
-        self.building: Counter[int] = Counter()
         self.group_limits: dict[int, int] = {}
         """The largest work group of a build; -1 rules out the whole build."""
-        self.build_ms: list[float] = []
-        self.launch_ms: list[float] = []
+        self.build_ms: deque[float] = deque(maxlen=32)
+        self.launch_ms: deque[float] = deque(maxlen=32)
+
+    @property
+    def rows(self) -> Rows:
+        """The configs of finished trials, in the order that they came."""
+        return self._rows[: self.count]
+
+    @property
+    def times(self) -> NDArray[np.float64]:
+        """One for each of `rows`; infinite for a failure."""
+        return self._times[: self.count]
+
+    @property
+    def building(self) -> set[int]:
+        return {build for build in self.running.values() if build not in self.built}
+
+    def launch_share(self) -> float:
+        """What a config of a finished build costs, as a share of one that needs a build."""
+        if not self.build_ms or not self.launch_ms:
+            return 1.0
+        launch_ms = max(statistics.median(self.launch_ms), 0.1)
+        return launch_ms / (launch_ms + statistics.median(self.build_ms))
 
     def keys(self, rows: Rows) -> Keys:
         return _hash(rows, self._salt)
@@ -66,9 +89,13 @@ class Ledger:
     def build(self, row: Rows) -> int:
         return int(row @ self._build_salt)
 
-    def row(self, config: Config) -> Rows | None:
+    def row(self, config: Mapping[str, Value]) -> Rows | None:
         indices = self.space.row(config)
         return None if indices is None else np.array(indices, np.uint16)
+
+    def key_of(self, config: Config) -> int:
+        """The key of a config that is known to be in the space."""
+        return self.key(np.array(self.space.row(config), np.uint16))
 
     def listed(self, positions: NDArray[np.int64]) -> Rows:
         """Rows of the space by position, in an order that does not depend on how they came."""
@@ -107,16 +134,27 @@ class Ledger:
             free &= self.groups(rows) <= np.array(limits)
         return free
 
+    def is_open(self, row: Rows) -> bool:
+        limit = self.group_limits.get(self.build(row))
+        return self.key(row) not in self.taken and (
+            limit is None or bool(self.groups(row[None])[0] <= limit)
+        )
+
     def take(self, row: Rows, mine: bool = True) -> None:
-        key, build = self.key(row), self.build(row)
+        key = self.key(row)
         self.taken.add(key)
         self.pending[key] = row
-        if mine and build not in self.built:
-            self.building[build] += 1
+        if mine:
+            self.running[key] = self.build(row)
+
+    def cede(self, row: Rows) -> None:
+        """Another machine took this config first."""
+        self.running.pop(self.key(row), None)
 
     def release(self, row: Rows) -> None:
         """Open a config again, because the machine that took it is gone."""
-        if self.pending.pop(key := self.key(row), None) is not None:
+        key = self.key(row)
+        if key not in self.running and self.pending.pop(key, None) is not None:
             self.taken.discard(key)
 
     def hold(self, config: Config) -> None:
@@ -127,24 +165,25 @@ class Ledger:
         if (row := self.row(filler)) is not None:
             self.built.setdefault(self.build(row), row)
 
-    def record(self, trial: Trial, mine: bool) -> None:
+    def record(self, trial: Trial) -> None:
         if (row := self.row(trial.config)) is None:
             return
         key, build = self.key(row), self.build(row)
         self.taken.add(key)
         self.pending.pop(key, None)
         timed = trial.status == "correct" and trial.time_ms is not None
-        self.rows.append(row)
-        self.times.append(max(trial.time_ms or 0.0, 1e-9) if timed else math.inf)
-        self.best = min(self.best, self.times[-1])
+        time_ms = max(trial.time_ms or 0.0, 1e-9) if timed else math.inf
+        if self.count == len(self._times):
+            self._rows, self._times = np.tile(self._rows, (2, 1)), np.tile(self._times, 2)
+        self._rows[self.count], self._times[self.count] = row, time_ms
+        self.count += 1
+        self.best = min(self.best, time_ms)
         if trial.build_failed:
             self.group_limits[build] = -1
         elif trial.max_group is not None and self._extents:
             self.group_limits[build] = min(trial.max_group, self.group_limits.get(build, 1 << 62))
-        if mine:
-            self.building.pop(build, None)
-            if not trial.build_failed:
-                self.built.setdefault(build, row)
+        if self.running.pop(key, None) is not None and not trial.build_failed:
+            self.built.setdefault(build, row)
         if trial.compile_ms > 0:
             self.build_ms.append(trial.compile_ms)
         if timed:

@@ -52,6 +52,15 @@ class Recording:
             return Trial(config, "runtime", compile_ms=compile_ms, bench_ms=bench_ms)
         return Trial(config, "correct", time_ms, compile_ms=compile_ms, bench_ms=bench_ms)
 
+    @cached_property
+    def best_ms(self) -> float:
+        """The optimum; infinite if every config failed."""
+        return float(np.fmin.reduce(self.measures[:, 0], initial=math.inf))
+
+    def near_best(self, trial: Trial) -> bool:
+        """Whether a trial is within 5% of the optimum."""
+        return trial.time_ms is not None and trial.time_ms <= 1.05 * self.best_ms
+
     def fastest(self, count: int) -> list[Trial]:
         """The best trials, fastest first."""
         order = np.argsort(self.measures[:, 0], kind="stable")[:count]
@@ -138,7 +147,7 @@ def _measure(cell: str) -> float:
 
 
 def _ranked(cells: Sequence[str]) -> tuple[tuple[Value, ...], list[int]]:
-    """A column's values, sorted so that the order of rows leaves no trace, and each cell's index."""
+    """A column's values, sorted so that row order leaves no trace, and each cell's index."""
     parsed = [_value(cell) for cell in cells]
     values = sorted(set(parsed), key=lambda v: (v is not None, isinstance(v, str), v))
     index = {value: position for position, value in enumerate(values)}

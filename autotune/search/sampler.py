@@ -70,7 +70,7 @@ class SpaceSampler(optuna.samplers.BaseSampler):
         if row is not None and self._ledger.key(row) in self._ledger.pending:
             time_ms = values[0] if values and state == TrialState.COMPLETE else None
             outcome = Trial(trial.params, "runtime" if time_ms is None else "correct", time_ms)
-            self._ledger.record(outcome, mine=True)
+            self._ledger.record(outcome)
 
 
 class Tpe:
@@ -93,11 +93,11 @@ class Tpe:
                 params=ledger.space.config(row), distributions=self._distributions, value=time_ms
             )
             study.add_trial(known)
-        self._told = len(ledger.rows)
+        self._told = ledger.count
         draw = study.ask(self._distributions)
         wish = np.array([ledger.space.row(draw.params)], np.uint16)
         study.tell(draw, state=TrialState.FAIL)
-        if ledger.valid(wish)[0] and ledger.open(wish)[0]:
+        if ledger.valid(wish)[0] and ledger.is_open(wish[0]):
             return np.array(wish[0])
         rows = ledger.listed(self._rng.integers(len(ledger.space.rows), size=4096))
         if not len(rows := rows[ledger.open(rows)]):

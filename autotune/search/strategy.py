@@ -39,7 +39,8 @@ class Exhaustive:
 
     def pick(self, want: Want) -> Rows | None:
         if want != "new":
-            for build in [b for b in self._started if b not in self._ledger.building]:
+            building = self._ledger.building
+            for build in [build for build in self._started if build not in building]:
                 if (row := self._next_of(build)) is not None:
                     return row
         # Builds far ahead of their launches would only fill the evaluator's memory.
@@ -48,7 +49,7 @@ class Exhaustive:
                 break
             rows = self._ledger.listed(self._positions[slice(*self._bounds[index : index + 2])])
             build = self._ledger.build(rows[0])
-            self._started[build] = deque(rows[self._ledger.open(rows)])
+            self._started[build] = deque(rows)
             if (row := self._next_of(build)) is not None:
                 return row
         return None
@@ -57,7 +58,7 @@ class Exhaustive:
         queue, found = self._started[build], None
         while queue and found is None:
             row = queue.popleft()
-            found = row if self._ledger.open(row[None])[0] else None
+            found = row if self._ledger.is_open(row) else None
         if not queue:
             del self._started[build]
         return found
@@ -77,7 +78,7 @@ class Random:
         order = rng.permutation(len(ledger.space.rows))
         for start in range(0, len(order), 256):
             rows = ledger.listed(order[start : start + 256])
-            yield from (row for row in rows[ledger.open(rows)] if ledger.open(row[None])[0])
+            yield from filter(ledger.is_open, rows)
 
     def pick(self, want: Want) -> Rows | None:
         return None if want == "built" else next(self._rows, None)

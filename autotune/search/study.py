@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import optuna
@@ -16,6 +19,9 @@ from autotune.search.sampler import SpaceSampler, Tpe
 from autotune.search.strategy import Exhaustive, Random, Strategy, Want
 from autotune.spec.space import Rows, Space
 from autotune.trial import Config, Evaluator, Trial
+
+if TYPE_CHECKING:
+    from autotune.search.shared import Shared
 
 STRATEGIES = ("auto", "exhaustive", "random", "tpe")
 
@@ -60,88 +66,126 @@ class Search:
         self._evaluator, self._budget = evaluator, budget
         self._ledger = ledger = Ledger(space)
         for trial in earlier:
-            ledger.record(trial, mine=False)
+            ledger.record(trial)
         for config in built:
             ledger.hold(config)
-        self._strategy = self._make_strategy(np.random.default_rng(budget.seed % 2**64), hints)
+        self._shared: Shared | None = None
+        if storage is not None:
+            from autotune.search import shared  # SQLAlchemy takes a quarter second to import
+
+            self._shared = shared.Shared(storage, name, ledger, earlier, self._out_of_time)
+        # Workers with one seed would all want the same configs at the same moment.
+        rng = np.random.default_rng([budget.seed % 2**64, self._shared.rank if self._shared else 0])
+        self._strategy = self._make_strategy(rng, hints)
         self._sampler = SpaceSampler(ledger, self._strategy)
         self.study = optuna.create_study(study_name=name, sampler=self._sampler)
-        self._running: dict[int, tuple[optuna.Trial, int]] = {}
-        self._asked = 0
+        """This evaluator's trials, in memory."""
+        self._running: dict[int, optuna.Trial] = {}
+        self._left = math.inf if budget.trials is None else budget.trials
         self.stopped = "interrupted"
+        """Why the run ended."""
 
     def _make_strategy(
         self, rng: np.random.Generator, hints: Sequence[Sequence[Config]]
     ) -> Strategy:
+        ledger, evaluator = self._ledger, self._evaluator
         match self._budget.strategy:
             case "exhaustive":
-                return Exhaustive(self._ledger, rng, ahead=2 * self._evaluator.builders)
+                return Exhaustive(ledger, rng, ahead=2 * evaluator.builders)
             case "random":
-                return Random(self._ledger, rng)
+                return Random(ledger, rng)
             case "tpe":
-                return Tpe(self._ledger, rng)
-        return Auto(self._ledger, rng, hints)
+                return Tpe(ledger, rng)
+        return Auto(ledger, rng, hints, evaluator.builders, self._budget.trials)
 
     def run(self) -> Iterator[Trial]:
         """Yield each of this evaluator's trials as it arrives."""
-        while not self._out_of_time():
-            limit = self._limit()
-            if limit is None and (rows := self._fill()):
-                self._evaluator.submit([self._ask(row) for row in rows])
-            if not self._running:
-                self.stopped = limit or "every config was tried"
-                return
-            for trial in self._evaluator.collect():
-                self._tell(trial)
-                yield trial
-        self.stopped = "the time limit was reached"
+        with self._shared or nullcontext():
+            while not self._out_of_time():
+                limit = self._limit()
+                if configs := [self._ask(row) for row in self._claim(wanted=limit is None)]:
+                    if self._out_of_time():
+                        break
+                    self._evaluator.submit(configs)
+                if self._running:
+                    trials = self._evaluator.collect()
+                    for trial in trials:
+                        self._tell(trial)
+                    yield from trials
+                elif limit or not (self._shared and self._shared.wait()):
+                    self.stopped = limit or self._all_tried()
+                    return
+            self.stopped = "the time limit was reached"
 
     def others(self) -> list[Trial]:
         """The trials that other machines added to a shared study."""
-        return []
+        return list(self._shared.others) if self._shared else []
 
     def _out_of_time(self) -> bool:
         seconds = self._budget.seconds
         return seconds is not None and self._evaluator.elapsed() >= seconds
 
     def _limit(self) -> str | None:
-        if self._budget.trials is not None and self._asked >= self._budget.trials:
+        if self._left <= 0:
             return "the trial limit was reached"
         return "more trials were unlikely to pay" if self._strategy.settled() else None
+
+    def _all_tried(self) -> str:
+        return f"every {'sampled ' if self._ledger.space.allows else ''}config was tried"
+
+    def _claim(self, wanted: bool) -> list[Rows]:
+        """The configs to start now. In a shared study, those that no other worker has."""
+        if self._shared is None:
+            return self._fill() if wanted else []
+        self._shared.catch_up(self._evaluator.elapsed())
+        granted: list[Rows] = []
+        while True:
+            rows = self._fill() if wanted else []
+            won = self._shared.exchange(rows)
+            granted += won
+            if len(won) == len(rows) or self._out_of_time():
+                return granted
 
     def _fill(self) -> list[Rows]:
         """Take as many configs as the evaluator has room for."""
         ledger, evaluator = self._ledger, self._evaluator
-        room: dict[Want, int] = {"any": evaluator.builders - len(self._running)}
+        busy = len(ledger.running)
+        room: dict[Want, int] = {"any": evaluator.builders}
         if evaluator.depth:
-            waiting = sum(build in ledger.building for _, build in self._running.values())
-            room = {
-                "new": evaluator.builders - waiting,
-                "built": evaluator.depth - (len(self._running) - waiting),
-            }
+            ready = sum(build in ledger.built for build in ledger.running.values())
+            room = {"new": evaluator.builders - (busy - ready), "built": evaluator.depth - ready}
+        unasked = busy - len(self._running)
+        most = min(evaluator.builders + evaluator.depth - busy, self._left - unasked)
         rows: list[Rows] = []
         for want, count in room.items():
             for _ in range(count):
-                if self._asked + len(rows) == self._budget.trials:
+                if len(rows) >= most or (row := self._take(want)) is None:
                     break
-                if (row := self._strategy.pick(want)) is None:
-                    break
-                ledger.take(row)
                 rows.append(row)
+        # A strategy may turn down one kind of room, but an idle evaluator takes anything.
+        if not ledger.running and most > 0 and (row := self._take("any")) is not None:
+            rows.append(row)
         return rows
+
+    def _take(self, want: Want) -> Rows | None:
+        row = self._shared.orphan() if self._shared else None
+        if row is None:
+            row = self._strategy.pick(want)
+        if row is not None:
+            self._ledger.take(row)
+        return row
 
     def _ask(self, row: Rows) -> Config:
         self._sampler.plan(row)
-        asked = self.study.ask(self._sampler.distributions)
-        self._running[self._ledger.key(row)] = asked, self._ledger.build(row)
-        self._asked += 1
+        self._running[self._ledger.key(row)] = self.study.ask(self._sampler.distributions)
+        self._left -= 1
         return self._ledger.space.config(row.tolist())
 
     def _tell(self, trial: Trial) -> None:
-        row = self._ledger.row(trial.config)
-        assert row is not None
-        asked, _ = self._running.pop(self._ledger.key(row))
-        self._ledger.record(trial, mine=True)
+        asked = self._running.pop(self._ledger.key_of(trial.config))
+        self._ledger.record(trial)
+        if self._shared:
+            self._shared.report(trial)
         if trial.status == "correct":
             self.study.tell(asked, trial.time_ms)
         else:
