@@ -74,7 +74,9 @@ class Kernel:
         return choices(self._planner, size, self._roots, self._strict)
 
     def __call__(self, *, wait_for: Sequence[cl.Event] | None = None, **arguments: Any) -> Any:
-        """Launch, and return the event. If outputs are left out, they are made and returned instead."""
+        """Launch, and return the event. If outputs are left out, they are made and returned
+        instead.
+        """
         array_type, sizes = self._array_type, self._sizes
         try:
             key = tuple(
@@ -201,7 +203,8 @@ def _kind(value: Any) -> object:
 
 
 def _image_layout(image: Any) -> tuple[tuple[int, ...], Any]:
-    name = cl.channel_type.to_string(image.format.channel_data_type)
+    names: Any = cl.channel_type
+    name = names.to_string(image.format.channel_data_type)
     letter = "f" if "FLOAT" in name or "NORM" in name else "u" if name.startswith("UN") else "i"
     lanes = image.format.channel_count
     return (*image.shape[::-1], *[lanes] * (lanes > 1)), np.dtype(

@@ -45,6 +45,6 @@ class Launch(NamedTuple):
             tuple(options),
             tuple(global_size),
             local_size and tuple(local_size),
-            tuple(Slot(*slot[:3], tuple(slot[3]), *slot[4:]) for slot in slots),
+            tuple(Slot(*slot)._replace(shape=tuple(slot[3])) for slot in slots),
             modifier,
         )

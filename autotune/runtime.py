@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
     from autotune.kernel import Kernel
+    from autotune.worker.rig import Rig
 
 
 class Tuned(NamedTuple):
@@ -42,7 +43,9 @@ class Tuned(NamedTuple):
         return dict(zip(self._fields[:5], self, strict=False))
 
 
-def choices(planner: Planner, size: Size, roots: Sequence[Path], strict: bool) -> Iterator[Tuned]:
+def choices(
+    planner: Planner, size: Size, roots: Sequence[Path], strict: bool, rig: Rig | None = None
+) -> Iterator[Tuned]:
     """The configs that may be run at this size, the most fitting first."""
     spec, device = planner.spec, planner.device
     planner.check_size(size)
@@ -55,13 +58,17 @@ def choices(planner: Planner, size: Size, roots: Sequence[Path], strict: bool) -
         if match == "driver" and entry:
             from autotune.job.borrow import is_right_here
 
-            if not is_right_here(planner, size, config, entry):
+            if not is_right_here(planner, size, config, entry, rig):
                 continue
-        launch = planner.launch(size, config)
-        options = [*launch.options, *(_include(folder) for folder in spec.include_dirs)]
-        yield Tuned(
-            config, options, launch.global_size, launch.local_size, match, size, spec.source, launch
-        )
+        yield tuned_as(planner, size, config, match)
+
+
+def tuned_as(planner: Planner, size: Size, config: Config, match: str) -> Tuned:
+    spec, launch = planner.spec, planner.launch(size, config)
+    options = [*launch.options, *map(_include, spec.include_dirs)]
+    return Tuned(
+        config, options, launch.global_size, launch.local_size, match, size, spec.source, launch
+    )
 
 
 def _include(folder: Path) -> str:
@@ -92,10 +99,10 @@ def _device(device: Any) -> Device:
     if isinstance(device, Device):
         return device
     if device is None or isinstance(device, str | int):
-        from autotune.worker.rig import open_rigs, selector
+        from autotune.worker.rig import open_rig
 
-        with open_rigs([selector(device)]) as rigs:
-            return rigs[0].device
+        with open_rig(device) as rig:
+            return rig.device
     from autotune.opencl.discover import described
 
     return described(device)

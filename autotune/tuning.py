@@ -17,6 +17,7 @@ from typing import Any
 
 from autotune import paths
 from autotune.db import store
+from autotune.db.specs import remember_spec
 from autotune.errors import DatabaseError, SpecError, suggest
 from autotune.job.result import Result
 from autotune.job.run import Job, Settings
@@ -25,7 +26,7 @@ from autotune.spec.fields import listed
 from autotune.spec.model import Spec
 from autotune.spec.plan import Planner
 from autotune.spec.read import SpecLike, read_spec
-from autotune.trial import Size, Trial, key_of, show
+from autotune.trial import Size, Trial, show
 from autotune.worker.rig import Interrupted, Rig, open_rigs, selector
 
 STRATEGIES = ("auto", "exhaustive", "random", "tpe")
@@ -65,8 +66,8 @@ def tune(
 
     `spec` is a bundled kernel's name, a path, a list of those, or OpenCL source. With source, pass
     `args`, `reference` and `global_size` as for `autotune.from_source`. `device` is an index, part
-    of a name, a pyopencl device or queue, or a list of those. The rest are `autotune run`'s options.
-    Ctrl-C ends the search and keeps the best checked config; a second one raises.
+    of a name, a pyopencl device or queue, or a list of those. The rest are `autotune run`'s
+    options. Ctrl-C ends the search and keeps the best checked config; a second one raises.
     """
     sizes = sizes or inline.pop("size", None)
     if isinstance(spec, str) and "{" in spec and "kernel" in spec and "(" in spec:
@@ -76,7 +77,7 @@ def tune(
     elif inline:
         raise SpecError(f"tune: '{min(inline)}' is no option, or only one for source text")
     specs = [read_spec(each) for each in ([spec] if isinstance(spec, Spec) else listed(spec))]
-    work = [(each, size) for each in specs for size in sizes_of(each, listed(sizes))]
+    work = [(each, size) for each in specs for size in each.sizes_from(listed(sizes))]
     if strategy not in STRATEGIES:
         raise SpecError(f"strategy: '{strategy}' is unknown; {suggest(strategy, STRATEGIES)}")
     for name, value in (
@@ -101,11 +102,6 @@ def tune(
     if any(result.error for result in results):
         raise NotStoredError(results)
     return results
-
-
-def sizes_of(spec: Spec, given: Sequence[Mapping[str, Any]]) -> list[Size]:
-    """The given sizes, completed, or else the spec's own."""
-    return list({key_of(size): size for size in map(spec.size, given or spec.sizes)}.values())
 
 
 def _tune_all(
@@ -171,6 +167,7 @@ def _tune_group(
             share = settings.seconds and max(end - time.monotonic(), 1e-3) / (len(jobs) - done)
             tell = partial(progress, title) if progress else lambda *_: None
             roots = store.locate(db, spec.folder)
+            remember_spec(roots[0], spec)
             job = Job(
                 Planner(spec, device), size, rigs, roots, replace(settings, seconds=share), tell
             )

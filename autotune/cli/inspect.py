@@ -1,1 +1,210 @@
-COMMANDS = ()
+"""The commands that look at devices, kernels and runs."""
+
+from __future__ import annotations
+
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from autotune import paths
+from autotune.cli import options
+from autotune.cli.options import emit
+
+
+@click.command()
+@options.remote(many=False)
+@options.as_json
+def devices(remote: str | None, remote_python: str, as_json: bool) -> None:
+    """List the OpenCL devices, with the index and names that --device takes."""
+    from autotune.errors import DeviceError
+    from autotune.report import diagnosis
+    from autotune.worker.rig import choose, connect, list_devices
+
+    default = None
+    with closing(connect(remote, remote_python)) as link:
+        found = list_devices(link)
+        with suppress(DeviceError):
+            default = choose(link, None).index
+    rows = [
+        {"index": at, "default": at == default, "hardware": d.hardware, "driver": d.driver}
+        | d._asdict()
+        for at, d in enumerate(found)
+    ]
+    emit(as_json, lambda: {"devices": rows}, lambda: diagnosis.devices(found, default))
+
+
+@click.command("list")
+@options.as_json
+def list_kernels(as_json: bool) -> None:
+    """List the bundled kernels."""
+    from autotune import yamlio
+    from autotune.errors import SpecError
+    from autotune.report.terminal import table
+    from autotune.trial import show
+
+    specs = {name: yamlio.read(path, SpecError) for name, path in paths.bundled_specs().items()}
+    rows = [
+        {"name": name, "sizes": spec["sizes"], "description": spec["description"]}
+        for name, spec in specs.items()
+    ]
+    emit(
+        as_json,
+        lambda: {"kernels": rows},
+        lambda: table((r["name"], show(r["sizes"][0]), r["description"]) for r in rows),
+    )
+
+
+@click.command()
+@options.spec
+@options.sizes
+@options.target()
+@options.db
+@options.as_json
+def bench(
+    spec: str, sizes: list[dict[str, str]], db: Path | None, as_json: bool, **target: Any
+) -> None:
+    """Time the stored config against the baseline and the device's ceilings.
+
+    The ceilings are measured in the same run: a copy's bandwidth, and the float32 multiply-add
+    rate.
+    """
+    from autotune.job import audit
+    from autotune.report import diagnosis
+    from autotune.spec.read import read_spec
+    from autotune.worker.rig import open_rig
+
+    read = read_spec(spec)
+    with open_rig(**target) as rig:
+        results = list(audit.bench(rig, read, read.sizes_from(sizes), db))
+    emit(as_json, lambda: {"results": results}, lambda: "\n\n".join(map(diagnosis.bench, results)))
+    if any("failure" in result for result in results):
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.argument("spec", required=False, shell_complete=options.complete_spec)
+@options.size
+@click.option(
+    "--config",
+    "changes",
+    metavar="LOCAL_X=256",
+    callback=options.parse_size,
+    help="Examine the config with these values changed.",
+)
+@click.option(
+    "--explain", metavar="CODE", help="Explain an OpenCL error, by number or name, and exit."
+)
+@options.target()
+@options.db
+@options.as_json
+def doctor(
+    spec: str | None,
+    size: dict[str, str] | None,
+    changes: dict[str, str] | None,
+    explain: str | None,
+    db: Path | None,
+    as_json: bool,
+    **target: Any,
+) -> None:
+    """Find out why a device or a kernel is slow, or fails.
+
+    Alone, it measures the device: bandwidth, arithmetic, launch and build costs, timer and clock.
+    With SPEC, it shows the kernel's own limits, memory and spills, and its kernel, wall and
+    drifting times.
+    """
+    from autotune.opencl import failure
+
+    if explain:
+        click.echo(failure.explain(failure.code_of(explain)))
+        return
+    from autotune.job.doctor import examine_device, examine_kernel
+    from autotune.report import diagnosis
+    from autotune.spec.read import read_spec
+    from autotune.worker.rig import open_rig
+
+    read = read_spec(spec) if spec else None
+    with open_rig(**target) as rig:
+        facts = (
+            examine_kernel(rig, read, read.size(size or {}), db, changes or {})
+            if read
+            else examine_device(rig)
+        )
+    describe = diagnosis.kernel if read else diagnosis.device
+    emit(
+        as_json,
+        lambda: {"device": rig.device.identity} | facts,
+        lambda: describe(rig.device, facts),
+    )
+    if "failure" in facts:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@options.spec
+@options.sizes
+@options.target()
+@options.db
+@click.option(
+    "--launches",
+    type=click.IntRange(1, 10_000),
+    default=20,
+    show_default=True,
+    help="Launches of each config.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=options.FILE,
+    default="trace.json",
+    show_default=True,
+    help="The file to write.",
+)
+def trace(
+    spec: str,
+    sizes: list[dict[str, str]],
+    db: Path | None,
+    launches: int,
+    output: Path,
+    **target: Any,
+) -> None:
+    """Write a timeline of the tuned config and the baseline, for Perfetto.
+
+    Each launch has its kernel's name, its config, and its queued, submitted, start and end times.
+    """
+    from autotune.job import audit
+    from autotune.report.trace import write_trace
+    from autotune.spec.read import read_spec
+    from autotune.worker.rig import open_rig
+
+    read = read_spec(spec)
+    with open_rig(**target) as rig:
+        write_trace(output, list(audit.trace(rig, read, read.sizes_from(sizes), db, launches)))
+    click.echo(f"Wrote {output}; open it at https://ui.perfetto.dev")
+
+
+@click.command()
+@click.argument(
+    "run", metavar="[SPEC|RESULTS.json]", required=False, shell_complete=options.complete_spec
+)
+@click.option(
+    "-o",
+    "--output",
+    type=options.FILE,
+    default="report.html",
+    show_default=True,
+    help="The file to write.",
+)
+def report(run: str | None, output: Path) -> None:
+    """Write one HTML page about a tuning run.
+
+    It is about the latest run, the latest of SPEC, or the saved output of `autotune run --json`.
+    """
+    from autotune.report.page import write_page
+
+    write_page(run, output)
+    click.echo(f"Wrote {output}")
+
+
+COMMANDS = (devices, list_kernels, bench, doctor, trace, report)

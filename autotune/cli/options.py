@@ -90,7 +90,9 @@ sizes = click.option(
 db = click.option(
     "--db",
     type=FOLDER,
-    help="The database. Default: AUTOTUNE_DB, the nearest tuning_db/ above the spec, or the user's.",
+    help=(
+        "The database. Default: AUTOTUNE_DB, the nearest tuning_db/ above the spec, or the user's."
+    ),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 seed = click.option(
@@ -107,16 +109,13 @@ strategy = click.option(
 )
 
 
-def target(many: bool = False) -> Callable[[F], F]:
-    more = " May be repeated." * many
+def remote(many: bool) -> Callable[[F], F]:
     return together(
         click.option(
-            "--device",
+            "--remote",
             multiple=many,
-            help=f"An index or part of a name from `autotune devices`.{more}",
-        ),
-        click.option(
-            "--remote", multiple=many, metavar="USER@BOARD", help=f"Use a device over ssh.{more}"
+            metavar="USER@BOARD",
+            help="Use a board over ssh." + " May be repeated." * many,
         ),
         click.option(
             "--remote-python",
@@ -125,3 +124,8 @@ def target(many: bool = False) -> Callable[[F], F]:
             help="The board's Python, which needs numpy and pyopencl.",
         ),
     )
+
+
+def target(many: bool = False) -> Callable[[F], F]:
+    text = "An index or part of a name from `autotune devices`." + " May be repeated." * many
+    return together(click.option("--device", multiple=many, help=text), remote(many))

@@ -53,9 +53,10 @@ def run(
 ) -> None:
     """Tune kernels and store the best configs.
 
-    Each config is checked against the numpy reference in a worker process, so a crash or a hang costs
-    one trial. Ctrl-C keeps the best so far, and the same command resumes a run that was killed.
-    The exit status is 0 if each size got a correct config, 1 if not, and 2 for a bad call or file.
+    Each config is checked against the numpy reference in a worker process, so a crash or a hang
+    costs one trial. Ctrl-C keeps the best so far, and the same command resumes a run that was
+    killed. The exit status is 0 if each size got a correct config, 1 if not, and 2 for a bad call
+    or file.
 
     \b
     Examples:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from autotune.db import store
@@ -54,13 +55,15 @@ def merge_sheets(
 
 
 def merge(sources: Sequence[Path], into: Path) -> tuple[int, list[Conflict]]:
-    """Returns how many entries were read, and the conflicts. A damaged file stops it before any change."""
+    """Returns how many entries were read, and the conflicts. A damaged file stops it before any
+    change.
+    """
     sheets = [sheet for source in sources for sheet in read_source(source)]
     for sheet in sheets:
         store.read(into, sheet.path)
     conflicts: list[Conflict] = []
     for sheet in sheets:
-        store.update(into, sheet, lambda ours, theirs=sheet: merge_sheets(ours, theirs, conflicts))  # type: ignore[misc]
+        store.update(into, sheet, partial(merge_sheets, theirs=sheet, conflicts=conflicts))
     return sum(len(sheet.entries) for sheet in sheets), conflicts
 
 

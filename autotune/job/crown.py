@@ -59,7 +59,9 @@ class Crowning:
     def winner(
         self, trials: Iterable[Trial], baseline: Config, stored: Config | None
     ) -> tuple[Outcome, Config] | None:
-        """The outcome and the config it was measured against, which is `baseline` if that is correct."""
+        """The outcome and the config it was measured against, which is `baseline` if that is
+        correct.
+        """
         times = {
             key_of(t.config): (t.time_ms, t.config)
             for t in trials

@@ -30,7 +30,8 @@ def make_inputs(
             raise SpecError(f"{spec.inputs.where}: must return a dict of arrays by name")
         if unknown := given.keys() - wanted.keys():
             raise SpecError(
-                f"{spec.inputs.where}: '{min(unknown)}' is no input; {suggest(str(min(unknown)), wanted)}"
+                f"{spec.inputs.where}: '{min(unknown)}' is no input; "
+                f"{suggest(str(min(unknown)), wanted)}"
             )
     inputs = {}
     for name, (arg, slot) in wanted.items():
@@ -127,6 +128,7 @@ def by_name(result: Any, names: Sequence[str], where: str) -> dict[str, Any]:
 def run_reference(
     spec: Spec, size: Size, slots: Sequence[Slot], inputs: Mapping[str, Array], names: Sequence[str]
 ) -> dict[str, Any]:
+    assert spec.reference
     # Copies, as it may work in place; and numpy sums halves in half precision.
     arrays = {
         name: array.astype("float32" if array.dtype == "float16" else array.dtype)

@@ -70,9 +70,11 @@ class Journal:
     def _replay(self, record: dict[str, Any]) -> None:
         if "launching" in record:
             for config in record["launching"]:
-                key = record["step"], key_of(config)
+                mark = record["step"], key_of(config)
                 alone = len(record["launching"]) == 1
-                self._strikes[key] = self._strikes[key] + 1 if alone else max(1, self._strikes[key])
+                self._strikes[mark] = (
+                    self._strikes[mark] + 1 if alone else max(1, self._strikes[mark])
+                )
         elif "survived" in record:
             self._strikes = Counter(
                 {

@@ -1,4 +1,6 @@
-"""Mistakes that a driver accepts in silence: a param that the source overrides, a scalar of another type."""
+"""Mistakes that a driver accepts in silence: a param that the source overrides, a scalar of another
+type.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +27,8 @@ def lint(rig: Rig, planner: Planner, size: Size, config: Config) -> None:
     kernels = kernels_in(code)
     if spec.kernel not in words_in(code) and "##" not in code:
         raise SpecError(
-            f"{spec.where}: kernel: the source has no '{spec.kernel}'; {suggest(spec.kernel, kernels)}"
+            f"{spec.where}: kernel: the source has no '{spec.kernel}'; "
+            f"{suggest(spec.kernel, kernels)}"
         )
     parameters = kernels.get(spec.kernel)
     questions = (
@@ -61,7 +64,8 @@ def lint(rig: Rig, planner: Planner, size: Size, config: Config) -> None:
         if overridden := overridden & set(re.findall(r"autotune_overrides_(\w+)_", log_of(last))):
             name = min(overridden)
             raise SpecError(
-                f"{spec.where}: params.{name}: the source has its own '#define {name}', which wins, "
+                f"{spec.where}: params.{name}: the source has its own '#define {name}', "
+                "which wins, "
                 f"so nothing would be tuned; remove it or wrap it in '#ifndef {name}'"
             )
 
@@ -72,7 +76,8 @@ def _type_questions(
     if len(parameters) != len(slots):
         names = ", ".join(parameter.name for parameter in parameters)
         raise SpecError(
-            f"{where}: args: the kernel takes {len(parameters)} ({names}), not {len(slots)}; list each, in order"
+            f"{where}: args: the kernel takes {len(parameters)} ({names}), "
+            f"not {len(slots)}; list each, in order"
         )
     for parameter, slot in zip(parameters, slots, strict=True):
         builtin = dtypes.parse_c(parameter.type)
@@ -92,7 +97,8 @@ def _type_questions(
                 "scalar": "a value",
             }
             raise SpecError(
-                f"{where}: args ({slot.name}): to fit the kernel's '{parameter.name}', give it {mend[kind]}; is the order right?"
+                f"{where}: args ({slot.name}): to fit the kernel's '{parameter.name}', "
+                f"give it {mend[kind]}; is the order right?"
             )
         if slot.role != "scalar":
             continue

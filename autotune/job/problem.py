@@ -10,7 +10,7 @@ import numpy as np
 
 from autotune.errors import SpecError, suggest
 from autotune.job.data import by_name, finished, fitted, make_inputs, run_reference
-from autotune.launch import ARRAYS, OUTPUTS
+from autotune.launch import ARRAYS, OUTPUTS, Slot
 from autotune.opencl.compare import (
     DEFAULT_RTOL,
     Array,
@@ -47,15 +47,18 @@ def check_room(planner: Planner, size: Size, config: Config) -> None:
             )
     if not device.images and any(slot.image for slot in arrays):
         raise SpecError(
-            f"{planner.spec.where}: args: {device.device_name} has no images; choose another --device"
+            f"{planner.spec.where}: args: {device.device_name} has no images; "
+            "choose another --device"
         )
 
 
 class Problem:
     """`config` is any valid one. `mode` is the `Workbench`'s: where the results are compared."""
 
-    def __init__(self, planner: Planner, size: Size, config: Config, seed: int, mode: str) -> None:
-        self.planner, self.size = planner, size
+    def __init__(
+        self, rig: Rig, planner: Planner, size: Size, config: Config, seed: int, mode: str
+    ) -> None:
+        self.planner, self.size, self._rig = planner, size, rig
         spec, slots = planner.spec, planner.launch(size, config).slots
         check_room(planner, size, config)
         rng = np.random.default_rng(seed)
@@ -72,13 +75,16 @@ class Problem:
             name: tolerance_for(want, precisions[name], spec.tolerance, scales.get(name, 0.0))
             for name, want in self._expected.items()
         }
-        self.item = self._pack(mode)
+        self.item = self._pack(mode, self._inputs, {} if self._judged_here else self._expected)
 
     def _reference(self, inputs: dict[str, Array]) -> tuple[dict[str, Array], dict[str, str]]:
         """The expected outputs, and the coarsest float type that each has been through."""
         spec, outputs = self.planner.spec, self._outputs
-        where = spec.reference.where
-        results = run_reference(spec, self.size, self._slots, inputs, list(outputs))
+        if spec.reference:
+            where = spec.reference.where
+            results = run_reference(spec, self.size, self._slots, inputs, list(outputs))
+        else:
+            where, results = spec.where, self._default_outputs(inputs)
         if not spec.finish:
             if unknown := results.keys() - outputs.keys():
                 raise SpecError(
@@ -86,7 +92,8 @@ class Problem:
                 )
             if missing := outputs.keys() - results.keys():
                 raise SpecError(
-                    f"{where}: gives no '{min(missing)}'; return a dict with each output (None to leave one unchecked)"
+                    f"{where}: gives no '{min(missing)}'; "
+                    "return a dict with each output (None to leave one unchecked)"
                 )
         expected, precisions = {}, {}
         for name, value in results.items():
@@ -105,7 +112,9 @@ class Problem:
         return expected, precisions
 
     def _scales(self, rng: np.random.Generator) -> dict[str, float]:
-        """A lone sum may be near zero by chance. How it moves with its inputs shows its terms' scale."""
+        """A lone sum may be near zero by chance. How it moves with its inputs shows its terms'
+        scale.
+        """
         few = [
             n for n, want in self._expected.items() if want.size < _FEW and want.dtype.kind == "f"
         ]
@@ -131,7 +140,40 @@ class Problem:
             scales[name] = float(min(np.median(shift) / _NUDGE * 12**0.5, cap))
         return scales
 
-    def _pack(self, mode: str) -> Item:
+    def _default_outputs(self, inputs: dict[str, Array]) -> dict[str, Array]:
+        rig, config, item = (
+            self._rig,
+            self.planner.default(self.size),
+            self._pack("host", inputs, {}),
+        )
+        try:
+            run = rig.request(
+                "trial",
+                "reference",
+                problem=item,
+                task=self.task(rig, config),
+                timed=False,
+                outputs=True,
+            )
+            return self._unpack(self._slots, rig.result(run))
+        except Failure as failure:
+            raise SpecError(
+                f"{self.planner.spec.where}: has no reference, "
+                f"and its default config fails: {failure}"
+            ) from None
+        finally:
+            rig.link.drop(item.key)
+
+    @staticmethod
+    def _unpack(slots: tuple[Slot, ...], reply: Message) -> dict[str, Array]:
+        outputs = [slot for slot in slots if slot.role in OUTPUTS]
+        if [len(blob) for blob in reply[1]] != [slot.nbytes for slot in outputs]:
+            raise Failure("runtime", "the worker sent outputs of the wrong size")
+        return {
+            s.name: b.view(s.dtype).reshape(s.shape) for s, b in zip(outputs, reply[1], strict=True)
+        }
+
+    def _pack(self, mode: str, inputs: dict[str, Array], expected: dict[str, Array]) -> Item:
         blobs: list[Array] = []
 
         def attach(array: Array | None) -> int | None:
@@ -142,13 +184,13 @@ class Problem:
 
         arrays = {}
         for slot in (slot for slot in self._slots if slot.role in ARRAYS):
-            want = None if self._judged_here else self._expected.get(slot.name)
+            want = expected.get(slot.name)
             arrays[slot.name] = (
                 slot.dtype,
                 slot.shape,
-                attach(self._inputs.get(slot.name)),
+                attach(inputs.get(slot.name)),
                 attach(want),
-                self._tolerances.get(slot.name, Tolerance()),
+                Tolerance() if want is None else self._tolerances[slot.name],
                 poison_for(np.zeros(1, slot.dtype) if want is None else want),
             )
         return Item(f"problem:{next(_numbers)}", {"arrays": arrays, "mode": mode}, blobs)
@@ -167,12 +209,7 @@ class Problem:
         if not self._judged_here:
             return
         slots = self.planner.launch(self.size, config).slots
-        outputs = [slot for slot in slots if slot.role in OUTPUTS]
-        if [len(blob) for blob in reply[1]] != [slot.nbytes for slot in outputs]:
-            raise Failure("runtime", "the worker sent outputs of the wrong size")
-        arrays = {
-            s.name: b.view(s.dtype).reshape(s.shape) for s, b in zip(outputs, reply[1], strict=True)
-        }
+        arrays = self._unpack(slots, reply)
         arrays |= {name: arrays[name][..., :3] for name in self._triples}
         if finish := self.planner.spec.finish:
             arrays = by_name(

@@ -109,9 +109,13 @@ class Job:
         for each in self.rigs:
             each.hints = planner.spec.hints
             each.deadlines = Deadlines(settings.timeout or Deadlines().launch)
+        if not planner.spec.reference:
+            self._notes.append(
+                "there is no reference: configs were checked against the default config"
+            )
         lint(rig, planner, size, self._baseline)
         self._warm_up()
-        make = partial(Problem, planner, size, self._baseline)
+        make = partial(Problem, rig, planner, size, self._baseline)
         problem = make(settings.seed, "device")
         fresh = cache(partial(make, settings.seed + 1000, "host"))
         journal = Journal(journal_path(planner, size, self.roots[0]), settings.timeout)
@@ -192,7 +196,9 @@ class Job:
             self.rig.stop.clear()
 
     def _first_trials(self, evaluator: DeviceEvaluator, journal: Journal) -> None:
-        """The baseline, the stored best, and each config that a dead run had in flight, one at a time."""
+        """The baseline, the stored best, and each config that a dead run had in flight, one at a
+        time.
+        """
         for config in (self._baseline, self._stored, *journal.suspects()):
             if config is not None and key_of(config) not in self._trials and self._valid(config):
                 if journal.condemned(config):
@@ -289,15 +295,15 @@ class Job:
         self._tell("trying other sizes")
         lend = crowning.lendable(against, journal)
         self.rig.link.drop(crowning.fresh().item.key)
-        moved, flops = self.planner.work(self.size, outcome.config)
+        gbs, gflops = self.planner.rates(self.size, outcome.config, outcome.time_ms)
         result = replace(
             result,
             best=Timed(outcome.config, outcome.time_ms),
             baseline=Timed(against, outcome.baseline_ms),
             speedup=outcome.speedup,
             interval=(outcome.ratio.low, outcome.ratio.high),
-            gbs=moved / outcome.time_ms / 1e6,
-            gflops=flops and flops / outcome.time_ms / 1e6,
+            gbs=gbs,
+            gflops=gflops,
             sanitizer=crowning.verdict,
             lend=lend,
         )

@@ -23,7 +23,9 @@ def _numbers(size: Size) -> dict[str, int]:
 
 
 def nearest_valid(planner: Planner, size: Size, config: Config, wishes: Mapping[str, int]) -> Size:
-    """Move each wished number, from a valid size, to the first value from its wish up that is valid."""
+    """Move each wished number, from a valid size, to the first value from its wish up that is
+    valid.
+    """
     size = dict(size)
     for name, wish in wishes.items():
         values = np.arange(wish, wish + _REACH, dtype=float)

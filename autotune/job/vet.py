@@ -13,7 +13,7 @@ from autotune.trial import Config, Size, key_of, show
 from autotune.worker.link import Link
 from autotune.worker.rig import Deadlines, Rig, Task, connect, list_devices
 
-_AFFORDABLE = 20_000
+_AFFORDABLE, _SIMULABLE = 20_000, 1 << 20
 _SIMULATING = Deadlines(launch=15.0, build=30.0)
 _FAULT = re.compile(r"(?m)^(.*(?:data race|Invalid (?:read|write)|divergence).*)$")
 _LINE = re.compile(r"At line (\d+)")
@@ -37,7 +37,7 @@ class Prober:
     def _problem(self, size: Size, config: Config) -> Problem | None:
         if key_of(size) not in self._problems:
             try:
-                problem = Problem(self._planner, size, config, 1, "host")
+                problem = Problem(self._rig, self._planner, size, config, 1, "host")
             except SpecError:  # the reference or the inputs are for the tuned size only
                 problem = None
             self._problems[key_of(size)] = problem
@@ -60,7 +60,8 @@ class Prober:
                     problem.judge(config, rig.result(future))
                 except Failure as failure:
                     statuses.add(failure.status)
-            # A launch that is refused gives no wrong result: the runtime moves on to another config.
+            # A launch that is refused gives no wrong result: the runtime moves on to another
+            # config.
             if statuses - {"constraints"} or (statuses and len(batch) == 1):
                 return False
         return True
@@ -108,8 +109,10 @@ class Sanitizer:
     def run(self, planner: Planner, size: Size, config: Config) -> str:
         if not (rig := self._simulator()):
             return "not run"
+        if sizes.elements(planner, size, config) > _SIMULABLE:
+            return "not run: the spec has no small size"
         try:
-            problem = Problem(planner, size, config, 2, "bare")
+            problem = Problem(rig, planner, size, config, 2, "bare")
         except SpecError:
             return "not run: the inputs or the reference do not work at a small size"
         env = {
@@ -118,7 +121,7 @@ class Sanitizer:
             "OCLGRIND_MAX_WGSIZE": "65536",
             "OCLGRIND_LOCAL_MEM_SIZE": str(1 << 26),
         }
-        verdict = f"clean under Oclgrind at {show(size)}"
+        wrong, verdict = False, f"clean under Oclgrind at {show(size)}"
         try:
             task = _grouped(problem.task(rig, config))
             launch = problem.start(
@@ -127,18 +130,20 @@ class Sanitizer:
             output = rig.result(launch)[0]["output"]
         except Failure as failure:
             # Its arithmetic is not the device's, so only its reports count, not its results.
-            output = failure.output
-            if failure.status != "correctness":
+            output, wrong = failure.output, failure.status == "correctness"
+            if not wrong:
                 verdict = f"not run: under Oclgrind, {str(failure).splitlines()[0]}"
         finally:
             rig.link.drop(problem.item.key)
         if fault := _FAULT.search(output):
+            if wrong and "Invalid" in fault[1]:  # right on the device at the tuned size, so:
+                return f"not run: the config does not work at {show(size)}"
             line = _LINE.search(output, fault.end())
             what = re.sub(
                 r" (at \w+ memory )?address \w+", lambda m: f" {m[1] or ''}", fault[1]
             ).strip()
             place = f", line {line[1]}" if line else ""
-            raise Failure("correctness", f"Oclgrind at {show(size)}: {what}{place}", sanitizer=True)
+            raise Failure("correctness", f"Oclgrind at {show(size)}: {what}{place}")
         return verdict
 
     def close(self) -> None:

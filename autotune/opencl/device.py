@@ -64,6 +64,10 @@ class Device(NamedTuple):
         return {name: getattr(self, name) for name in IDENTITY if getattr(self, name)}
 
     @property
+    def fingerprint(self) -> str:
+        return "\n".join(str(getattr(self, name)).strip() for name in IDENTITY)
+
+    @property
     def is_pocl(self) -> bool:
         return _PLATFORMS.get(self.platform_name) == "pocl"
 
@@ -108,8 +112,8 @@ class Device(NamedTuple):
         else:
             platform = _PLATFORMS.get(self.platform_name, self.platform_name.split(" ")[0])
             words = f"{platform} {self.driver_version.removeprefix('OpenCL ')}"
-        strings = "\n".join(str(getattr(self, name)).strip() for name in IDENTITY)
-        return f"{_slug(words)[:48] or 'driver'}-{hashlib.sha256(strings.encode()).hexdigest()[:8]}"
+        digest = hashlib.sha256(self.fingerprint.encode()).hexdigest()[:8]
+        return f"{_slug(words)[:48] or 'driver'}-{digest}"
 
     @property
     def limits(self) -> dict[str, float]:

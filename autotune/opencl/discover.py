@@ -24,8 +24,8 @@ def ask(query: Callable[[], T], otherwise: T) -> T:
 
 
 def all_devices() -> list[cl.Device]:
-    platforms = ask(cl.get_platforms, [])
-    return [device for platform in platforms for device in ask(platform.get_devices, [])]
+    platforms: list[Any] = ask(cl.get_platforms, list[Any]())
+    return [device for platform in platforms for device in ask(platform.get_devices, list[Any]())]
 
 
 def describe(device: Any) -> Device:

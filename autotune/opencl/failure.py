@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from autotune.errors import AutotuneError
+from autotune.errors import AutotuneError, SpecError, suggest
 
 CODES = {
     -2: ("CL_DEVICE_NOT_AVAILABLE", "the device is in exclusive use, or was lost and not reset"),
@@ -53,6 +53,16 @@ CODES = {
 def explain(code: int) -> str:
     name, meaning = CODES.get(code, ("an error", "it is this vendor's own, or a rare one"))
     return f"{name} ({code}): {meaning}"
+
+
+def code_of(text: str) -> int:
+    """An error's number, from the number with or without its sign, or from its name."""
+    names = {name.removeprefix("CL_"): code for code, (name, _) in CODES.items()}
+    if text.removeprefix("-").isdecimal():
+        return -abs(int(text))
+    if (name := text.upper().removeprefix("CL_")) not in names:
+        raise SpecError(f"'{text}' is no error that we know; {suggest(name, names)}")
+    return names[name]
 
 
 class Failure(AutotuneError):

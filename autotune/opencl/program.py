@@ -173,6 +173,6 @@ def copy(queue: cl.CommandQueue, target: Any, source: Any, **keywords: Any) -> c
     """Copy between a host array and a buffer or a whole image."""
     for side in (target, source):
         if isinstance(side, cl.Image):
-            keywords |= {"origin": (0, 0), "region": side.shape}
+            keywords |= {"origin": (0, 0), "region": (side.width, side.height)}
     event: cl.Event = cl.enqueue_copy(queue, target, source, **keywords)
     return event

@@ -85,7 +85,7 @@ class Workbench:
         for array in resident:
             array.scan(self._scanner)
         chunks = dict(zip(resident, self._scanner.results(), strict=True))
-        failures = []
+        failures: list[tuple[bool, bool, int, Failure]] = []
         # Each array is looked at, so that all damage is mended before the next config runs.
         for each in arrays:
             try:

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 
 class ProgressLine:
-    """One line on standard error that is rewritten in a terminal, and repeated now and then in a log."""
+    """One line on standard error that is rewritten in a terminal, and repeated now and then in a
+    log.
+    """
 
     def __init__(self) -> None:
         self._live = sys.stderr.isatty()
@@ -88,7 +90,10 @@ def device_rows(device: Device) -> list[tuple[str, object]]:
 def gain(speedup: float, interval: Sequence[float], baseline_ms: float) -> str:
     if speedup == 1.0:
         return f"1.0x: nothing beat the baseline ({duration(baseline_ms)}) beyond noise"
-    return f"{speedup:.2f}x ({interval[0]:.2f} to {interval[1]:.2f}) over the baseline's {duration(baseline_ms)}"
+    return (
+        f"{speedup:.2f}x ({interval[0]:.2f} to {interval[1]:.2f}) over the baseline's "
+        f"{duration(baseline_ms)}"
+    )
 
 
 def summary(result: Result) -> str:

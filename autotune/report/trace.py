@@ -82,7 +82,6 @@ def trace(path: str | os.PathLike[str]) -> Iterator[None]:
     On a queue without PROFILING_ENABLE, or whose events lie, each launch is waited for and timed by
     the host.
     """
-    import pyopencl as cl
 
     from autotune import kernel
     from autotune.opencl.discover import ask
@@ -118,5 +117,6 @@ def trace(path: str | os.PathLike[str]) -> Iterator[None]:
             if event:
                 event.wait()
         write_trace(
-            path, [span._replace(device=event and stamps_of(event)) for span, event in launches]
+            path,
+            [span._replace(device=stamps_of(event) if event else None) for span, event in launches],
         )

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotune.opencl.pacing import steady_ratio
-from autotune.trial import Config
+from autotune.trial import Config, key_of
 
 Rounds = Callable[[Sequence[Config], int], list[list[float]]]
 """Times the configs in turn, so many times; gives each config's samples."""
@@ -64,7 +64,9 @@ def ratio_of(slow: Sequence[float], fast: Sequence[float]) -> Ratio:
 
 
 def rank(rounds: Rounds, leaders: Sequence[Config], budget_ms: float) -> list[Config]:
-    """The leaders, fastest first. Each stage drops the slower ones, leaving the samples to the rest."""
+    """The leaders, fastest first. Each stage drops the slower ones, leaving the samples to the
+    rest.
+    """
     alive, out = list(leaders), list[Config]()
     samples = np.empty((len(alive), 0))
     spent, count = 0.0, 3
@@ -85,38 +87,51 @@ def rank(rounds: Rounds, leaders: Sequence[Config], budget_ms: float) -> list[Co
     return alive + out
 
 
+class _Match:
+    """Paired samples of a few configs, taken until the questions about them are settled."""
+
+    def __init__(
+        self, rounds: Rounds, pairs: Sequence[tuple[Config, Config]], budget_ms: float
+    ) -> None:
+        self._configs = list({key_of(config): config for pair in pairs for config in pair}.values())
+        self._samples = np.array(rounds(self._configs, _MIN_ROUNDS))
+        while (count := self._samples.shape[1]) < _MAX_ROUNDS:
+            affordable = int(budget_ms / self._samples.sum() * count) - count
+            if affordable < 2 or (
+                count > _MIN_ROUNDS and all(self.gain(*pair).is_settled for pair in pairs)
+            ):
+                break
+            more = rounds(self._configs, min(affordable, 2 * count, _MAX_ROUNDS - count))
+            self._samples = np.hstack([self._samples, more])
+
+    def _of(self, config: Config) -> list[float]:
+        return list(self._samples[self._configs.index(config)])
+
+    def gain(self, config: Config, over: Config) -> Ratio:
+        return ratio_of(self._of(over), self._of(config))
+
+    def outcome(self, config: Config, baseline: Config) -> Outcome:
+        low, middle, high = map(float, np.quantile(self._of(config), (0.25, 0.5, 0.75)))
+        baseline_ms = float(np.median(self._of(baseline)))
+        return Outcome(
+            config, middle, (high - low) / middle, baseline_ms, self.gain(config, baseline)
+        )
+
+
+def compare(rounds: Rounds, config: Config, baseline: Config, budget_ms: float) -> Outcome:
+    return _Match(rounds, [(config, baseline)], budget_ms).outcome(config, baseline)
+
+
 def duel(
     rounds: Rounds, champion: Config, baseline: Config, stored: Config | None, budget_ms: float
 ) -> Outcome:
     """On a tie the stored best stays, or else the baseline."""
-    configs = [baseline]
-    configs += [
-        c
-        for at, c in enumerate((stored, champion))
-        if c is not None and c not in (baseline, stored)[: at + 1]
-    ]
-    samples = np.array(rounds(configs, _MIN_ROUNDS))
-
-    def gain(config: Config, over: Config) -> Ratio:
-        return ratio_of(samples[configs.index(over)], samples[configs.index(config)])
-
     holder = baseline if stored is None else stored
-    while (count := samples.shape[1]) < _MAX_ROUNDS:
-        affordable = int(budget_ms / samples.sum() * count) - count
-        settled = all(
-            gain(*pair).is_settled
-            for pair in ((champion, holder), (champion, baseline), (holder, baseline))
-        )
-        if affordable < 2 or (settled and count > _MIN_ROUNDS):
-            break
-        samples = np.hstack(
-            [samples, rounds(configs, min(affordable, 2 * count, _MAX_ROUNDS - count))]
-        )
-    if gain(baseline, holder).is_gain:
-        holder = baseline
-    if gain(champion, holder).is_gain:
-        holder = champion if gain(champion, baseline).is_gain else baseline
-    low, middle, high = map(float, np.quantile(samples[configs.index(holder)], (0.25, 0.5, 0.75)))
-    return Outcome(
-        holder, middle, (high - low) / middle, float(np.median(samples[0])), gain(holder, baseline)
+    match = _Match(
+        rounds, [(champion, holder), (champion, baseline), (holder, baseline)], budget_ms
     )
+    if match.gain(baseline, holder).is_gain:
+        holder = baseline
+    if match.gain(champion, holder).is_gain:
+        holder = champion if match.gain(champion, baseline).is_gain else baseline
+    return match.outcome(holder, baseline)

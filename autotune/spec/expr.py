@@ -25,6 +25,12 @@ def truth(value: Any) -> Any:
     return np.abs(value) > 0
 
 
+def _choose(test: Any, a: Any, b: Any) -> Any:
+    if np.ndim(test) == 0:
+        return a if truth(test) else b
+    return np.where(truth(test), a, b)
+
+
 def _bitwise(ufunc: Any) -> Callable[[Any, Any], Any]:
     return lambda a, b: ufunc(np.int64(a), np.int64(b)) + 0.0 * (a + b)
 
@@ -126,7 +132,7 @@ class Expr:
                 join = np.logical_and if isinstance(op, ast.And) else np.logical_or
                 return self._apply(lambda *parts: reduce(join, map(truth, parts)) * 1.0, *values)
             case ast.IfExp(test, body, orelse):
-                return self._apply(lambda t, a, b: np.where(truth(t), a, b)[()], test, body, orelse)
+                return self._apply(_choose, test, body, orelse)
             case ast.Compare(_, [ast.In() | ast.NotIn()], [ast.List() | ast.Tuple() | ast.Set()]):
                 return self._compile(spell_out(node))
             case ast.Compare(left, [op], [right]) if type(op) in _COMPARE:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from autotune.errors import SpecError, suggest
 from autotune.launch import ARRAYS
 from autotune.spec import dtypes
 from autotune.spec.expr import Expr
-from autotune.trial import Size, Value, show
+from autotune.trial import Size, Value, key_of, show
 
 LOCALS = ("LOCAL_X", "LOCAL_Y", "LOCAL_Z")
 BATCH_MODIFIER = "ARM_BATCH_MODIFIER"
@@ -104,7 +104,7 @@ class Spec(NamedTuple):
     name: str
     where: str
     """What error messages call it."""
-    folder: Path | None
+    path: Path | None
     kernel: str
     source: str
     """With its headers in place."""
@@ -126,7 +126,8 @@ class Spec(NamedTuple):
     args: tuple[Arg, ...]
     defines: dict[str, Expr]
     options: tuple[str, ...]
-    reference: Function
+    reference: Function | None
+    """None only for a T1 file without one: the default config's output then stands in."""
     inputs: Function | None
     finish: Function | None
     tolerance: dict[str, float]
@@ -134,6 +135,10 @@ class Spec(NamedTuple):
     bytes_moved: Expr | None
     hints: dict[str, str]
     description: str
+
+    @property
+    def folder(self) -> Path | None:
+        return self.path and self.path.parent
 
     @property
     def locals(self) -> tuple[str, ...]:
@@ -151,6 +156,10 @@ class Spec(NamedTuple):
     def size(self, given: Mapping[str, Any], where: str = "size") -> Size:
         """A size in its one spelling. What is left out comes from the spec's first size."""
         return make_size(given, self.sizes[0], self.types, f"{self.where}: {where}")
+
+    def sizes_from(self, given: Sequence[Mapping[str, Any]]) -> list[Size]:
+        """The given sizes, or else the spec's own."""
+        return list({key_of(size): size for size in map(self.size, given or self.sizes)}.values())
 
     def typed(self, size: Size) -> Size:
         """The size with every type variable, the default ones too."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from autotune.errors import SpecError
+from autotune.errors import SpecError, suggest
 from autotune.launch import ARRAYS, Launch, Slot
 from autotune.opencl.device import Device
 from autotune.spec import dtypes
@@ -16,8 +17,17 @@ from autotune.spec.expr import Expr, Scope, truth
 from autotune.spec.model import BATCH_MODIFIER, Arg, Spec
 from autotune.spec.read import is_flags
 from autotune.trial import Config, Size, Value, show
+from autotune.yamlio import scalar
 
 BATCH_MODIFIERS = (0, -2, -1, 1, 2)
+_PLANES = ((16, 4), (8, 8), (8, 4), (4, 4), (16, 1), (4, 2), (2, 2), (4, 1), (2, 1), (1, 1))
+_MODEST: tuple[Sequence[tuple[int, ...]], ...] = (
+    [()],
+    [(64,), (32,), (16,), (8,), (4,), (2,), (1,), (128,), (256,)],
+    _PLANES,
+    [(*plane, 1) for plane in _PLANES],
+)
+"""Local sizes for a baseline that cannot use NULL, by the number of dimensions."""
 
 
 def number(value: Value) -> float | str:
@@ -39,7 +49,8 @@ class Planner:
         self.nonuniform = spec.nonuniform and bool(device.nonuniform)
         self.padded = spec.pad and not self.nonuniform
         self.flags = {name for name, values in spec.params.items() if is_flags(values)}
-        self._fixed = device.limits | {BATCH_MODIFIER: 0.0}
+        self._fixed = device.limits | {BATCH_MODIFIER: 0.0, "_nonuniform": float(self.nonuniform)}
+        self._fixed |= {f"_items{at}": float(n) for at, n in enumerate(device.max_work_item_sizes)}
         known = [*spec.typed(spec.sizes[0]), *self.names, *self._fixed]
         self.rules = [(f"the constraint '{rule.text}'", rule) for rule in spec.constraints]
         """Each a label and an expression that must hold. An exported header tests the same ones."""
@@ -51,18 +62,21 @@ class Planner:
         # A NULL local size is NaN, for which every comparison is false.
         null = "not LOCAL_X > 0 or " if spec.locals else ""
         limit = device.max_work_group_size
-        yield f"the device's limit of {limit} work items", f"{null}{'*'.join(local)} <= {limit}"
+        yield (
+            f"the device's limit of {limit} work items",
+            f"{null}{'*'.join(local)} <= max_work_group_size",
+        )
         for axis, (items, group) in enumerate(zip(spec.global_size, local, strict=True)):
             limit = device.max_work_item_sizes[axis]
             yield (
                 f"the device's limit of {limit} work items in dimension {axis}",
-                f"{null}1 <= {group} <= {limit} and {group} % 1 == 0",
+                f"{null}1 <= {group} <= _items{axis} and {group} % 1 == 0",
             )
             yield f"the need for '{items.text}' to be positive", f"0 < ({items.canonical}) < 2**53"
-            if not spec.pad and not self.nonuniform:
+            if not spec.pad:
                 yield (
                     f"the need for the local size to divide '{items.text}' (see 'pad')",
-                    f"{null}ceil({items.canonical}) % {group} == 0",
+                    f"{null}_nonuniform or ceil({items.canonical}) % {group} == 0",
                 )
         local_bytes = []
         for arg in spec.args:
@@ -73,15 +87,15 @@ class Planner:
                     yield f"{arg.name}'s need for a local size", f"abs({part.canonical}) >= 0"
             if arg.role == "local":
                 count = "*".join(f"ceil({part.canonical})" for part in arg.shape)
-                local_bytes.append(f"{count} * {self._item_bytes(arg)}")
+                local_bytes.append(f"{count} * {self.item_bytes(arg)}")
         if local_bytes:
             limit = device.local_mem_size
             yield (
                 f"the device's {limit} bytes of local memory",
-                f"{'+'.join(local_bytes)} <= {limit}",
+                f"{'+'.join(local_bytes)} <= local_mem_size",
             )
 
-    def _item_bytes(self, arg: Arg) -> str:
+    def item_bytes(self, arg: Arg) -> str:
         def of(size: Size) -> int:
             name, lanes = arg.type_at(size)
             return np.dtype(name).itemsize * (lanes + (lanes == 3))
@@ -117,41 +131,69 @@ class Planner:
                 return None
         return config
 
+    def changed(self, config: Config, changes: Mapping[str, str]) -> Config:
+        """A config with some values replaced by ones that a user typed."""
+        config = dict(config)
+        if not changes.keys().isdisjoint(self.spec.locals):
+            config |= {name: config[name] or 1 for name in self.spec.locals}
+        for name, text in changes.items():
+            if name not in config:
+                raise SpecError(f"--config: unknown param '{name}'; {suggest(name, config)}")
+            config[name] = scalar(text)
+        if (admitted := self.admit(config)) is None:
+            raise SpecError(
+                f"--config: {show(changes)} is not among the values in {self.spec.where}"
+            )
+        return admitted
+
     def broken_rule(self, size: Size, config: Config) -> str | None:
         scope = self.scope(size, config)
         return next((label for label, rule in self.rules if not truth(rule(scope))), None)
 
-    def default(self, size: Size) -> Config:
-        """The baseline: each param's first value, and NULL or a modest local size."""
+    def defaults(self) -> Iterator[Config]:
+        """Each param's first value with NULL, then with the listed or with modest local sizes."""
         names = self.spec.locals
         config: Config = {name: self.params.get(name, (1,))[0] for name in self.names}
-        modest = {1: (64,), 2: (16, 4), 3: (16, 4, 1)}.get(len(names), ())
-        local = {n: items for n, items in zip(names, modest, strict=True) if n not in self.params}
-        wishes = [config | dict.fromkeys(names)] * self.null_allowed + [config | local]
-        for wish in wishes:
+        if self.null_allowed:
+            yield config | dict.fromkeys(names)
+        listed = itertools.product(*(self.params.get(name, (None,)) for name in names))
+        for fixed, modest in itertools.product(itertools.islice(listed, 16), _MODEST[len(names)]):
+            yield config | {n: f or m for n, f, m in zip(names, fixed, modest, strict=False)}
+
+    def default(self, size: Size) -> Config:
+        """The baseline: the first of `defaults` that is valid, or else the config most like them."""
+        wishes = []
+        for wish in self.defaults():
             if not self.broken_rule(size, wish):
                 return wish
+            wishes.append(wish)
         from autotune.spec.space import make_space
 
-        return make_space(self, size).nearest(wishes[-1])
+        return make_space(self, size).nearest(wishes[self.null_allowed])
 
-    def options(self, size: Size, config: Config) -> tuple[str, ...]:
-        spec = self.spec
-        options = list(spec.options)
-        if self.nonuniform and not any(option.startswith("-cl-std") for option in options):
-            options.append(self.device.nonuniform)
-        for name in spec.types:
-            dtype, lanes = Arg("", "in", name).type_at(spec.typed(size))
+    def type_options(self, size: Size) -> list[str]:
+        options = []
+        for name in self.spec.types:
+            dtype, lanes = Arg("", "in", name).type_at(self.spec.typed(size))
             c_name = dtypes.C_NAMES[dtype] + (str(lanes) if lanes > 1 else "")
             options += [f"-D{name}={c_name}", f"-D{name}_IS_{c_name}=1"]
-        for name in spec.build_params:
+        return options
+
+    def param_options(self, config: Config) -> list[str]:
+        options = []
+        for name in self.spec.build_params:
             value = str(config[name])
-            options += value.split() if name in self.flags else [_define(name, value)]
-        scope = self.scope(size, config)
-        for name, define in spec.defines.items():
-            result = define(scope)
-            whole = not isinstance(result, str) and result % 1 == 0
-            options.append(_define(name, str(int(result) if whole else result)))
+            options += value.split() if name in self.flags else [define(name, value)]
+        return options
+
+    def options(self, size: Size, config: Config) -> tuple[str, ...]:
+        spec, scope = self.spec, self.scope(size, config)
+        options = [*spec.options, *self.type_options(size), *self.param_options(config)]
+        for name, expression in spec.defines.items():
+            value = expression(scope)
+            options.append(define(name, value if isinstance(value, str) else f"{value + 0.0:.17g}"))
+        if self.nonuniform and not any(option.startswith("-cl-std") for option in spec.options):
+            options.append(self.device.nonuniform)
         return tuple(options)
 
     def launch(self, size: Size, config: Config) -> Launch:
@@ -171,18 +213,18 @@ class Planner:
             modifier if isinstance(modifier, int) else None,
         )
 
-    def work(self, size: Size, config: Config) -> tuple[float, float | None]:
-        """The bytes moved and the floating-point operations of one launch."""
+    def rates(self, size: Size, config: Config, time_ms: float) -> tuple[float, float | None]:
+        """GB/s, and GFLOP/s if the spec counts its operations."""
         spec, scope = self.spec, self.scope(size, config)
         arrays = [slot for slot in self.launch(size, config).slots if slot.role in ARRAYS]
         moved = sum(slot.nbytes * (1 + (slot.role == "inout")) for slot in arrays)
         return (
-            float(spec.bytes_moved(scope) if spec.bytes_moved else moved),
-            float(spec.flops(scope)) if spec.flops else None,
+            float(spec.bytes_moved(scope) if spec.bytes_moved else moved) / time_ms / 1e6,
+            float(spec.flops(scope)) / time_ms / 1e6 if spec.flops else None,
         )
 
 
-def _define(name: str, value: str) -> str:
+def define(name: str, value: str) -> str:
     return f'-D{name}="{value}"' if " " in value else f"-D{name}={value}"
 
 

@@ -6,7 +6,7 @@ import hashlib
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,18 +47,24 @@ def read_spec(spec: SpecLike) -> Spec:
     elif path.suffix == ".cl":
         raise SpecError(f"{spec}: is a kernel, not a spec; make one with: autotune init {spec}")
     data = yamlio.read(path, SpecError)
-    folder = path.resolve().parent
     if isinstance(data, dict) and "KernelSpecification" in data:
         from autotune.spec.t1 import from_t1
 
-        return from_t1(data, path.stem, str(path), folder)
-    return make_spec(data, path.stem, str(path), folder)
+        return from_t1(data, path)
+    return make_spec(data, path.stem, str(path), path.resolve())
 
 
-def make_spec(data: Any, name: str, where: str, folder: Path | None, text: str = "") -> Spec:
+def make_spec(
+    data: Any,
+    name: str,
+    where: str,
+    file: Path | None,
+    text: str = "",
+    required: Sequence[str] = REQUIRED,
+) -> Spec:
     """Check a parsed spec. `text` stands in for the source file."""
-    data = fields.mapping(data, where, KEYS, REQUIRED[bool(text) :])
-    base = folder or Path.cwd()
+    data = fields.mapping(data, where, KEYS, required)
+    base = file.parent if file else Path.cwd()
     kernel = fields.identifier(data["kernel"], f"{where}: kernel")
     options, search = _options(data.get("options"), f"{where}: options", base)
     source_dir = base
@@ -111,7 +117,7 @@ def make_spec(data: Any, name: str, where: str, folder: Path | None, text: str =
     spec = Spec(
         name=re.sub(r"[^\w.-]", "_", name).lstrip(".") or kernel,
         where=where,
-        folder=folder,
+        path=file,
         kernel=kernel,
         source=whole,
         include_dirs=(source_dir, *search) if whole != text else (),
@@ -131,7 +137,7 @@ def make_spec(data: Any, name: str, where: str, folder: Path | None, text: str =
         ),
         defines=define_exprs,
         options=options,
-        reference=_function(data["reference"], f"{where}: reference", base),
+        reference=function("reference"),
         inputs=function("inputs"),
         finish=function("finish"),
         tolerance=_tolerance(data.get("tolerance"), f"{where}: tolerance"),

@@ -5,10 +5,14 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from autotune.errors import SpecError, suggest
 from autotune.spec import dtypes
 from autotune.spec.source import macros_in, split_arguments, substitute
 
-_QUALIFIERS = r"\b(?:__)?(global|local|constant|private|const|restrict|volatile|read_only|write_only|read_write)(?:__)?\b"
+_QUALIFIERS = (
+    r"\b(?:__)?(global|local|constant|private|const|restrict|volatile|read_only|write_only|"
+    r"read_write)(?:__)?\b"
+)
 
 
 class Parameter(NamedTuple):
@@ -57,3 +61,35 @@ def resolve(text: str, code: str) -> tuple[str, int] | None:
     typedefs = re.findall(r"\btypedef\s+([\w\s]+?)\s+(\w+)\s*;", code)
     as_macros = "".join(f"\n#define {name} {' '.join(body.split())}" for body, name in typedefs)
     return dtypes.parse_c(substitute(text, macros_in(code + as_macros)))
+
+
+def role_of(parameter: Parameter, code: str) -> str | None:
+    """in, out or inout, by an array's qualifiers and use; None if the text does not show it."""
+    if parameter.qualifiers & {"const", "constant", "read_only"}:
+        return "in"
+    if "image" in parameter.type:
+        return "out" if "write_only" in parameter.qualifiers else "in"
+    element = rf"(?<![\w.]){parameter.name}\s*\[(?:[^\[\]]|\[[^\[\]]*\])*\](?:\.\w+)?"
+    uses = len(re.findall(element, code))
+    stores = len(re.findall(rf"{element}\s*=(?!=)", code))
+    updates = rf"{element}\s*(?:[-+*/|&^]=|\+\+|--)|atom\w+\s*\(\s*&?\s*{parameter.name}\b"
+    if re.search(updates, code) or 0 < stores < uses:
+        return "inout"
+    if stores or re.search(rf"vstore\w*\s*\([^;]*,\s*{parameter.name}\b[^;,]*;", code):
+        return "inout" if re.search(rf"vload\w*\s*\([^;()]*,\s*{parameter.name}\b", code) else "out"
+    return "in" if uses else None
+
+
+def entry_point(code: str, wanted: str | None, where: str) -> tuple[str, list[Parameter]]:
+    """The kernel that is named, or the only one."""
+    kernels = kernels_in(code)
+    if not kernels:
+        raise SpecError(f"{where}: has no '__kernel void' function")
+    name = wanted or (next(iter(kernels)) if len(kernels) == 1 else "")
+    if name not in kernels:
+        raise SpecError(f"{where}: say which kernel to tune; {suggest(name, kernels)}")
+    if (parameters := kernels[name]) is None:
+        raise SpecError(
+            f"{where}: the signature of {name} depends on the preprocessor; write the spec by hand"
+        )
+    return name, parameters

@@ -48,7 +48,9 @@ class Space:
         return {name: v[i] for name, v, i in zip(self.names, self.values, row, strict=True)}
 
     def row(self, config: Mapping[str, Value]) -> tuple[int, ...] | None:
-        """A config's indices, or None if it lacks a param or has a foreign value. It may be invalid."""
+        """A config's indices, or None if it lacks a param or has a foreign value. It may be
+        invalid.
+        """
         try:
             return tuple(
                 at[config[name]] for name, at in zip(self.names, self._indices, strict=True)
@@ -156,7 +158,9 @@ def make_space(planner: Planner, size: Size, seed: int = 0) -> Space:
     spec, rng = planner.spec, np.random.default_rng(seed)
     fixed = {k: v for k, v in planner.scope(size, {}).items() if k not in planner.names}
     axes = {name: values for name, values in planner.params.items() if name not in spec.locals}
-    factors = {(name,): np.arange(len(v), dtype=np.uint16)[:, None] for name, v in axes.items()}
+    factors: dict[tuple[str, ...], Rows] = {
+        (name,): np.arange(len(v), dtype=np.uint16)[:, None] for name, v in axes.items()
+    }
     if spec.locals:
         for axis, name in enumerate(spec.locals):
             axes[name] = (None,) * planner.null_allowed + _local_values(planner, axis, fixed)

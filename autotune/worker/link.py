@@ -81,7 +81,8 @@ class Link:
                 if not self.remote:
                     raise DeviceError(f"cannot start a worker: {cause}") from None
                 raise DeviceError(
-                    f"{self.remote}: cannot start a worker: {cause}\n`ssh {self.remote}` must work, "
+                    f"{self.remote}: cannot start a worker: "
+                    f"{cause}\n`ssh {self.remote}` must work, "
                     "and its Python (see --remote-python) must have numpy and pyopencl"
                 ) from None
 

@@ -122,7 +122,8 @@ def list_devices(link: Link) -> list[Device]:
     if not found:
         place = f"{link.remote} has" if link.remote else "there is"
         raise DeviceError(
-            f"{place} no OpenCL device; install your GPU's driver, or for the CPU {link.machine['advice']}"
+            f"{place} no OpenCL device; install your GPU's driver, "
+            f"or for the CPU {link.machine['advice']}"
         )
     return [Device.from_mapping(fields) for fields in found]
 
@@ -208,6 +209,14 @@ def open_rigs(
                     taken.append(rig.index)
                     rigs.append(rig)
         yield rigs
+
+
+@contextmanager
+def open_rig(
+    device: Any = None, remote: str | None = None, remote_python: str = "python3"
+) -> Iterator[Rig]:
+    with open_rigs([selector(device)], [remote] if remote else [], remote_python) as rigs:
+        yield rigs[0]
 
 
 def selector(device: Any) -> str | Device | None:

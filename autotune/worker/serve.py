@@ -176,7 +176,7 @@ class Server:
 
     def op_ceilings(self, full: bool) -> Header:
         self._arm("build")
-        return ceilings.measure(self.queue, self.device, self.stopwatch, full)
+        return {"facts": ceilings.measure(self.queue, self.device, self.stopwatch, full)}
 
     def op_build(self, task: list[Any], share: bool = False) -> Message:
         """Build. With `share`, leave the result where the worker that launches will find it."""
@@ -196,7 +196,9 @@ class Server:
         return reply | {"jit_ms": (time.perf_counter() - start) * 1e3}, []
 
     def _precompile(self, build: Build, launch: Launch, local: tuple[int, ...]) -> None:
-        """PoCL compiles for each local size at its first launch: fill its disk cache with a small one."""
+        """PoCL compiles for each local size at its first launch: fill its disk cache with a small
+        one.
+        """
         items = tuple(
             group if count < _POCL_SMALL_GRID else -(-_POCL_SMALL_GRID // group) * group
             for count, group in zip(launch.global_size, local, strict=True)
