@@ -151,24 +151,23 @@ class Bench:
         self._rates: dict[str, float] = {}
 
     @cached_property
-    def copy_bytes_per_ms(self) -> float:
+    def copy_gbs(self) -> float:
         source = cl.array.to_device(self.queue, random((1 << 27,), "float32"))
         target = cl.array.empty_like(source)
         copy = Runner(
             lambda: cl.enqueue_copy(self.queue, target.data, source.data), self.queue.finish
         )
-        return 2 * source.nbytes / milliseconds(copy)
+        return 2 * source.nbytes / milliseconds(copy) / 1e6
 
     @cached_property
-    def cublas_flops_per_ms(self) -> float:
+    def cublas_gflops(self) -> float:
         matrices = [random((4096, 4096), "float32")] * 2
-        return 2 * 4096**3 / milliseconds(LIBRARIES["cuBLAS"]("gemm", matrices, self.queue))
+        return 2 * 4096**3 / milliseconds(LIBRARIES["cuBLAS"]("gemm", matrices, self.queue)) / 1e6
 
     def lines(self, row: Row) -> list[list[str]]:
         """The table's cells for one row: a line for each peer."""
         kernel = autotune.load(row.kernel, self.queue, db=self.db)
         tuned = kernel.lookup(row.size)
-        moved, flops = Planner(kernel.spec, described(self.queue)).work(tuned.size, tuned.config)
         slots = tuned.launch.slots
         inputs = {
             slot.name: random(slot.shape, slot.dtype) for slot in slots if slot.role in INPUTS
@@ -178,25 +177,27 @@ class Bench:
         out = cl.array.empty(self.queue, output.shape, output.dtype)
         arguments = arrays | {output.name: out}
         ours = milliseconds(Runner(lambda: kernel(**arguments), self.queue.finish))
-        self._rates[row.title] = (flops or moved) / ours
+        planner = Planner(kernel.spec, described(self.queue))
+        gbs, gflops = planner.rates(tuned.size, tuned.config, ours)
+        self._rates[row.title] = gflops or gbs
         result = kernel(**arrays) if kernel.spec.finish else out.get()
 
         def peer_ms(peer: str) -> float:
             if peer == COPY:
-                return moved / self.copy_bytes_per_ms
+                return ours * gbs / self.copy_gbs
             if peer == CUBLAS_RATE:
-                return flops / self.cublas_flops_per_ms
+                return ours * gflops / self.cublas_gflops
             if row.like:
-                return (flops or moved) / self._rates[row.like.title]
+                return ours * self._rates[row.title] / self._rates[row.like.title]
             runner = LIBRARIES[peer](row.kernel, list(inputs.values()), self.queue)
             if not agree(runner.read(runner.start()), result):
                 raise ValueError("its result is not ours")
             return milliseconds(runner)
 
         config = " ".join(f"{name}={value}" for name, value in tuned.config.items())
-        rate = f"{moved / ours / 1e6:,.0f} GB/s" + f", {(flops or 0) / ours / 1e6:,.0f} GFLOP/s" * (
-            (flops or 0) > moved
-        )
+        rate = f"{gbs:,.0f} GB/s"
+        if gflops and gflops > gbs:
+            rate += f", {gflops:,.0f} GFLOP/s"
         first = [row.title, config + f" ({tuned.match})" * (tuned.match != "exact"), f"{ours:.4g}"]
         lines = []
         for peer, target in row.targets.items():
@@ -248,7 +249,11 @@ def main() -> None:
     for row in rows if options.tune is not None else ():
         try:
             (result,) = autotune.tune(
-                row.kernel, [row.size], device=device, db=options.db, time=options.tune or None
+                row.kernel,
+                [row.size],
+                device=options.device,
+                db=options.db,
+                time=options.tune or None,
             )
             note = f"{len(result.trials)} trials in {result.seconds:.0f} s, {result.best}"
         except Exception as error:

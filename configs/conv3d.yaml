@@ -19,10 +19,11 @@ defines:
 constraints:
   - k % 2 == 1
   - not UNROLL or LOCAL_Z == 1  # which a local size left to the driver would not promise
+  - UNROLL or WZ <= 4           # plain loops share nothing between planes
   # A CPU's local memory is its ordinary cache, so a tile is only one more copy.
   - not TILE or (UNROLL and VW <= 4 and not is_cpu)
   # Registers, and the time to compile the unrolled filter. A GPU pays for each lane of a vector.
-  - WX * WY <= 8 if is_cpu else WX * WY * VW <= 32
+  - WX * WY <= 8 if is_cpu else VW <= 8 and WX * WY * VW <= 24
   - not UNROLL or k ** 3 * WX * WY * (1 if is_cpu else VW) <= (1400 if is_cpu else 4200)
 global: [width / (VW * WX), height / WY, depth / WZ]
 pad: true

@@ -15,9 +15,10 @@ defines:
   ALIGNED: 1 if width % VW == 0 else 0
 constraints:
   # Registers. A GPU pays for each lane of a vector.
-  - WC * WY <= 16 if is_cpu else WY * VW <= 16 and WC * WY * VW <= 64
+  - WC * WY <= 16 if is_cpu else VW <= 4 and WY * VW <= 16 and WC * WY * VW <= 64
   # A CPU's local memory is its ordinary cache, so staging is only one more copy.
   - STAGE == 0 or (WC >= 4 and not is_cpu)
+  - GROUP == 64 or not is_cpu  # it makes no difference there
   - STAGE * 27 * WC * 4 <= local_mem_size
 global: ["cdiv(width, VW) * cdiv(height, WY) * depth", out_channels / WC, batch]
 local: [GROUP, 1, 1]

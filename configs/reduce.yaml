@@ -8,6 +8,8 @@ sizes:
 params:
   VW: [1, 2, 4, 8, 16]               # vector width
   ITEMS: [1, 4, 16, 64, 256, 1024]   # vectors per work item
+defines:
+  IS_CPU: is_cpu
 global: [n / (VW * ITEMS)]
 pad: true
 args:

@@ -12,11 +12,13 @@ __kernel void reduce(const __global float *restrict x, __global float *restrict 
     const int count = min(n - start, (long)group * (ITEMS * VW));
     x += start;
 
-    // Neighbouring items take neighbouring vectors, so that a GPU merges their loads.
+    // A GPU merges the loads of neighbouring items, so they take neighbouring vectors. A CPU runs
+    // one item after another, so each takes a run of its own.
+    const int first = IS_CPU ? item * ITEMS : item, stride = IS_CPU ? 1 : group;
     floatv sum = 0;
     if (count == group * (ITEMS * VW)) {
 #pragma unroll 8
-        for (int i = 0; i < ITEMS; i++) sum += load(x + (i * group + item) * VW, true);
+        for (int i = 0; i < ITEMS; i++) sum += load(x + (first + i * stride) * VW, true);
     } else {
         for (int i = item * VW; i < count; i += group * VW)
             sum += load_clipped(x + i, i, count, false);

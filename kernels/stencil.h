@@ -45,10 +45,10 @@ INLINE floatv tap_inputs(const lanes *row, int x, int dx)
 }
 
 // Weight i of `count`. In unrolled code the compiler merges equal loads, so one load fetches four.
-// With very many weights that would make the loops too long for LLVM to unroll.
+// A CPU gains nothing by that, and with many weights its compiler would give up unrolling.
 INLINE float weight_at(const __global T *weights, int i, int count)
 {
-    if (!UNROLL || count > 400 || i >= count / 4 * 4) return GET(weights, i);
+    if (!UNROLL || (VW > 4 && count > 400) || i >= count / 4 * 4) return GET(weights, i);
 #ifdef T_IS_half
     const ushort4 bits = ((const __global ushort4 *)weights)[i / 4];
     const float4 four = vload_half4(0, (const half *)&bits);
