@@ -40,7 +40,7 @@ class Candidates:
         rows = np.concatenate(made)
         rows = np.r_[rows[ledger.valid(rows)], anywhere]
         rows = rows[np.unique(ledger.keys(rows), return_index=True)[1]]
-        return rows[ledger.open(rows)]
+        return np.asarray(rows[ledger.open(rows)])
 
     def _neighbours(self, rows: Rows) -> Rows:
         """Each row with one param changed, in every way or in a sample of the ways."""

@@ -21,6 +21,7 @@ Floats = NDArray[np.float32]
 _MAX_LEVELS = 32
 _MAX_PAIRED = 16
 _HINT_BELIEF = 2.0
+_GROUP_OCTAVES = np.array([2, 5, 7, 10], np.float32)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Points:
 class _Trait:
     """Columns with a row for each value of a param, and their prior weight in either role."""
 
-    columns: NDArray[np.float64]
+    columns: NDArray[np.floating]
     place: float
     effect: float
     belief: float = 0.0
@@ -155,7 +156,7 @@ class Features:
             # Drivers choose about 128 work items for NULL, and few kernels want far from that.
             sizes = self._ledger.groups(rows)
             octaves = np.log2(np.where(sizes > 0, sizes, 128), dtype=np.float32)[:, None]
-            effects.append(np.exp(-0.125 * (octaves - np.float32([2, 5, 7, 10])) ** 2))
+            effects.append(np.exp(-0.125 * (octaves - _GROUP_OCTAVES) ** 2))
             belief += effects[-1][:, 2]
         for hinted in self._hints:
             likeness = matern(squared_distances(place * self._hint_scale, hinted)).mean(axis=1)

@@ -69,9 +69,9 @@ class Recording:
 
 
 def _value(cell: str) -> Value:
-    cell = cell.strip()
     if cell.startswith("'"):
         return cell[1:]
+    cell = cell.strip()
     if cell in ("", _NULL):
         return None
     if _INTEGER.fullmatch(cell):
@@ -90,7 +90,7 @@ def write_recording(path: str | Path, trials: Sequence[Trial]) -> None:
     """Write trials of one size. A name that ends in `.gz` is gzipped."""
     names = list(dict.fromkeys(name for trial in trials for name in trial.config))
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    writer = csv.writer(text)
     writer.writerow([*map(_cell, names), *_MEASURES])
     for trial in trials:
         time_ms = trial.time_ms if trial.status == "correct" else None

@@ -76,8 +76,8 @@ class Shared:
         self._closing.set()
         self._heart.join(1)
         try:
-            if not self.alone:
-                self._exchange([], leaving=True)
+            self._exchange([], leaving=True)
+            self.alone = False
         except _LOST:
             self.alone = True
         self._engine.dispose()
@@ -198,5 +198,5 @@ class Shared:
 
 
 def _fail_stale_trials(study: optuna.Study) -> None:
-    warnings.filterwarnings("ignore", "fail_stale_trials", optuna.exceptions.ExperimentalWarning)
+    warnings.filterwarnings("ignore", ".*fail_stale_trials", optuna.exceptions.ExperimentalWarning)
     optuna.storages.fail_stale_trials(study)

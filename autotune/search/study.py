@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -101,21 +101,25 @@ class Search:
     def run(self) -> Iterator[Trial]:
         """Yield each of this evaluator's trials as it arrives."""
         with self._shared or nullcontext():
-            while not self._out_of_time():
-                limit = self._limit()
-                if configs := [self._ask(row) for row in self._claim(wanted=limit is None)]:
-                    if self._out_of_time():
-                        break
-                    self._evaluator.submit(configs)
-                if self._running:
-                    trials = self._evaluator.collect()
-                    for trial in trials:
-                        self._tell(trial)
-                    yield from trials
-                elif limit or not (self._shared and self._shared.wait()):
-                    self.stopped = limit or self._all_tried()
-                    return
-            self.stopped = "the time limit was reached"
+            self.stopped = yield from self._trials()
+        if self._shared and self._shared.alone:
+            self.stopped += "; the shared study was out of reach"
+
+    def _trials(self) -> Generator[Trial, None, str]:
+        while not self._out_of_time():
+            limit = self._limit()
+            if configs := [self._ask(row) for row in self._claim(wanted=limit is None)]:
+                if self._out_of_time():
+                    break
+                self._evaluator.submit(configs)
+            if self._running:
+                trials = self._evaluator.collect()
+                for trial in trials:
+                    self._tell(trial)
+                yield from trials
+            elif limit or not (self._shared and self._shared.wait()):
+                return limit or self._all_tried()
+        return "the time limit was reached"
 
     def others(self) -> list[Trial]:
         """The trials that other machines added to a shared study."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, get_args
 
@@ -156,9 +156,7 @@ class Tables:
         finite = {"objective": 0, "value_type": "FINITE"}
         values = [{"trial_id": id_, "value": time_ms, **finite} for id_, time_ms in times.items()]
         self._insert(link, "trial_values", values)
-        fields = {i: t and asdict(t) for i, t in outcomes.items()}
-        for outcome in filter(None, fields.values()):
-            del outcome["config"]
+        fields = {i: t and _fields(t) for i, t in outcomes.items()}
         self._annotate(link, _OUTCOME, fields)
 
     def beat(self, ids: Collection[int]) -> None:
@@ -179,6 +177,10 @@ class Tables:
 
 def _now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
+
+
+def _fields(trial: Trial) -> dict[str, object]:
+    return {name: value for name, value in vars(trial).items() if name != "config"}
 
 
 def _outcome(config: Config, text: str | None) -> Trial | None:

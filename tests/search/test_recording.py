@@ -1,0 +1,100 @@
+import csv
+import gzip
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autotune.errors import SpecError
+from autotune.search import recording
+from autotune.search.recording import read_recording, write_recording
+from autotune.search.replay import replay
+from autotune.search.study import Budget
+from autotune.trial import Trial
+from tests.search.devices import SMALL, measure
+
+VALUES = st.none() | st.integers(-(2**64), 2**64) | st.floats(allow_nan=False, allow_infinity=False)
+WORDS = st.sampled_from(["NULL", "", "12", "1e3", "'x", " x", "=1+1", "-x", "@A1", "a,b", "a\rb"])
+
+
+@given(st.lists(VALUES | WORDS | st.text(max_size=5), min_size=1, max_size=6, unique=True))
+def test_any_value_round_trips(tmp_path_factory, values):
+    path = tmp_path_factory.mktemp("recording") / "r.csv.gz"
+    trials = [
+        Trial({"P": value}, "correct", 1 / 3 + index, compile_ms=2.5, bench_ms=0.5)
+        for index, value in enumerate(values)
+    ]
+    write_recording(path, trials)
+    assert read_recording(path).fastest(6) == trials
+
+
+def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path):
+    path = tmp_path / "r.csv"
+    write_recording(path, [Trial({"=A": value}, "correct", 1.0) for value in ("=1+1", "+x", -3)])
+    cells = [row[0] for row in csv.reader(path.read_text().splitlines())]
+    assert cells == ["'=A", "'=1+1", "'+x", "-3"]
+    assert read_recording(path).space.names == ("=A",)
+
+
+def test_failures_gaps_repeats_and_a_spreadsheets_habits(tmp_path):
+    path = tmp_path / "r.csv"
+    path.write_bytes(b"\xef\xbb\xbfA, time_ms,B\r\n\r\n1,,x\r\n,,\r\n2, 3.5,y\r\n2,2.5,y\r\n")
+    read = read_recording(path)
+    assert len(read.space.rows) == 2
+    assert read.trial({"A": 1, "B": "x"}).status == "runtime"
+    assert read.trial({"A": 1, "B": "y"}).status == "constraints"
+    assert read.trial({"A": 2, "B": "y"}).time_ms == read.best_ms == 2.5
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "line 1: no time_ms column"),
+        (b"\nA;time_ms\n", "line 2: no time_ms column"),
+        (b"A,A,time_ms\n", "line 1: a column's name"),
+        (b"time_ms\n1\n", "line 1: no param columns"),
+        (b"A,time_ms\n", "line 1: no configs"),
+        (b"A,time_ms\n1,2\n\n3\n", "line 4: has 1 cells"),
+        (b"A,time_ms\n1,fast\n", "line 2: time_ms is 'fast'"),
+        (b"A,time_ms\n1,-2\n", "line 2: time_ms is '-2'"),
+        (b"A,time_ms,bench_ms\n1,2,nan\n", "line 2: bench_ms is 'nan'"),
+        (b"A,time_ms\n\xff,1\n", "line 2: is not UTF-8"),
+        (b'A,time_ms\n"' + b"x" * 200_000, "line 2: field larger"),
+        (gzip.compress(b"A,time_ms\n1,2\n")[:-9], "cannot read"),
+        (None, "cannot read"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_named_with_its_line_and_a_mend(tmp_path, data, message):
+    path = tmp_path / "bad.csv"
+    if data is not None:
+        path.write_bytes(data)
+    with pytest.raises(SpecError, match=rf"bad\.csv: {message}.*; \w+"):
+        read_recording(path)
+
+
+def test_the_limit_is_on_the_unpacked_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(recording, "MAX_BYTES", 1 << 20)
+    path = tmp_path / "big.csv.gz"
+    path.write_bytes(gzip.compress(b"A,time_ms\n" + b"1,2\n" * 300_000))
+    with pytest.raises(SpecError, match="more than 1 MB"):
+        read_recording(path)
+
+
+def test_an_unwritable_path_is_an_error(tmp_path):
+    with pytest.raises(SpecError, match="cannot write"):
+        write_recording(tmp_path / "no" / "r.csv", [Trial({"A": 1}, "compile")])
+
+
+def test_a_replay_ignores_row_order_and_keeps_the_recorded_clock(tmp_path):
+    configs = [SMALL.config(row) for row in SMALL.rows]
+    trials = [
+        Trial(c, "correct", measure(c).time_ms, compile_ms=900, bench_ms=100) for c in configs
+    ]
+    write_recording(tmp_path / "a.csv", trials)
+    write_recording(tmp_path / "b.csv.gz", random.Random(0).sample(trials, len(trials)))
+    replayed = replay(tmp_path / "a.csv", Budget(seconds=30))
+    assert replayed == replay(tmp_path / "b.csv.gz", Budget(trials=30))
+    assert all(trial in trials for trial in replayed)
+    assert replay(tmp_path / "a.csv", Budget(trials=1), [[configs[7]]]) == [trials[7]]
