@@ -9,6 +9,9 @@ sizes:
 params:
   VW: [1, 2, 4, 8, 16]  # vector width
   ITEMS: [1, 2, 4, 8]   # vectors per work item
+  STREAM: [0, 1]        # write past the cache
+constraints:
+  - not STREAM or (is_cpu and VW >= 8)
 global: [n / (VW * ITEMS)]
 pad: true
 args:

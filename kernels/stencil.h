@@ -48,7 +48,10 @@ INLINE floatv tap_inputs(const lanes *row, int x, int dx)
 // A CPU gains nothing by that, and with many weights its compiler would give up unrolling.
 INLINE float weight_at(const __global T *weights, int i, int count)
 {
-    if (!UNROLL || (VW > 4 && count > 400) || i >= count / 4 * 4) return GET(weights, i);
+#if VW > 4
+    if (count > 400) return GET(weights, i);
+#endif
+    if (!UNROLL || i >= count / 4 * 4) return GET(weights, i);
 #ifdef T_IS_half
     const ushort4 bits = ((const __global ushort4 *)weights)[i / 4];
     const float4 four = vload_half4(0, (const half *)&bits);

@@ -83,7 +83,7 @@ CPU_PATHS = {
     "gemm": [{"VW": 16}],
     "reduce": [{"VW": 16, "ITEMS": 4, "LOCAL_X": 3}],
     "transpose": [{"VW": 8}],
-    "vecadd": [{"VW": 16}],
+    "vecadd": [{"VW": 16, "STREAM": 0}, {"STREAM": 1}],
 }
 GPU_PATHS = {
     "conv2d": [{"VW": 4, "UNROLL": 0}, {"VW": 2, "WY": 4, "UNROLL": 1, "LOCAL_X": 4, "LOCAL_Y": 2}],
