@@ -55,7 +55,7 @@ class Kernel:
 
     @property
     def tuned(self) -> Tuned:
-        """What this thread's last call ran, or else any thread's; at first, the spec's first size."""
+        """What the last call ran, in this thread if any; before one, the spec's first size."""
         tuned: Tuned | None = getattr(self._thread, "tuned", self._latest)
         return tuned or self.lookup(self.spec.sizes[0])
 

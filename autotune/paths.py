@@ -20,7 +20,7 @@ def user_data() -> Path:
 
 
 def user_cache() -> Path:
-    """The home of what can be made again: trials of earlier runs, and verdicts on borrowed configs."""
+    """The home of what can be made again, such as the trials of earlier runs."""
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("AUTOTUNE_CACHE") or user_cache_path("autotune", appauthor=False))

@@ -76,7 +76,7 @@ def tune(
         spec = from_source(spec, **inline)
     elif inline:
         raise SpecError(f"tune: '{min(inline)}' is no option, or only one for source text")
-    specs = [read_spec(each) for each in ([spec] if isinstance(spec, Spec) else listed(spec))]
+    specs = [read_spec(each) for each in listed(spec)]
     work = [(each, size) for each in specs for size in each.sizes_from(listed(sizes))]
     if strategy not in STRATEGIES:
         raise SpecError(f"strategy: '{strategy}' is unknown; {suggest(strategy, STRATEGIES)}")

@@ -86,7 +86,7 @@ def read_source(source: Path) -> list[Sheet]:
 
 
 def merge_for_git(base: Path, ours: Path, theirs: Path) -> list[Conflict]:
-    """Git's three-way merge of one file, into `ours`. `base` is empty if both sides added it."""
+    """Git's three-way merge of one file, into `ours`. `base` is empty if both added it."""
     ancestors = read_sheet(base).entries if base.stat().st_size else ()
     conflicts: list[Conflict] = []
     merged = merge_sheets(read_sheet(ours), read_sheet(theirs), conflicts, ancestors)

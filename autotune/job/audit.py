@@ -132,7 +132,7 @@ class Verdict:
 
 
 def verify(rig: Rig, spec: Spec, roots: Sequence[Path], write: bool) -> Iterator[Verdict]:
-    """Each size that is stored for this hardware: its own driver's entry, or else the latest other."""
+    """Each size stored for this hardware: this driver's entry, or else the latest other one."""
     planner = Planner(spec, rig.device)
     own = find.own_entries(planner, roots)
     others = find.current(planner, find.readable(roots, spec.name, rig.device.hardware))

@@ -79,7 +79,7 @@ def _random(slot: Slot, arg: Arg, scope: Scope, rng: np.random.Generator) -> Arr
 
 
 def fitted(value: Any, slot: Slot, where: str) -> Array:
-    """An array in the slot's type and shape. A flat one may stand for any shape, and the reverse."""
+    """An array in the slot's type and shape. Either may be flat where the other is not."""
     array = np.asarray(value)
     if array.dtype.names:  # pyopencl's vector types
         array = np.ascontiguousarray(array).view(array.dtype[0]).reshape(*array.shape, -1)

@@ -57,7 +57,7 @@ def device_findings(clock_mhz: int, units: int, facts: dict[str, Any]) -> list[s
 def examine_kernel(
     rig: Rig, spec: Spec, size: Size, db: store.PathLike | None, changes: dict[str, Any]
 ) -> dict[str, Any]:
-    """The best known config, with any of its values changed: its limits, its check and its timing."""
+    """The limits, check and timing of the best known config, with any `changes` made to it."""
     planner = Planner(spec, rig.device)
     tuned = best_known(rig, planner, size, db)
     config = planner.changed(tuned.config, changes)

@@ -14,7 +14,7 @@ from typing import Any
 
 from autotune import paths
 from autotune.spec.plan import Planner
-from autotune.trial import Config, Size, Trial, key_of
+from autotune.trial import Config, Size, Trial, key_of, show
 
 STRIKES = 2
 """One unfinished launch may be bad luck, such as a kill -9. A second one, alone, is the config."""
@@ -26,6 +26,10 @@ def job_key(planner: Planner, size: Size) -> str:
     spec, device = planner.spec, planner.device
     facts = (device.hardware, device.driver, spec.version, sorted(size.items()))
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def study_name(planner: Planner, size: Size) -> str:
+    return f"{planner.spec.name} {show(size)} {planner.device.hardware} {job_key(planner, size)}"
 
 
 def checks_key(planner: Planner) -> str | None:

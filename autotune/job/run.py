@@ -15,7 +15,7 @@ from autotune.db.format import Sheet
 from autotune.errors import DatabaseError
 from autotune.job.crown import Crowning
 from autotune.job.entry import make_entry
-from autotune.job.journal import Journal, job_key, journal_path
+from autotune.job.journal import Journal, journal_path, study_name
 from autotune.job.lint import lint
 from autotune.job.problem import Problem, check_room
 from autotune.job.result import Result, Timed
@@ -168,11 +168,9 @@ class Job:
     def _built(self, evaluator: DeviceEvaluator) -> list[Config]:
         """A config of each build that an earlier size has paid for."""
         built = self.rig.built
-        return [
-            c
-            for c in self._builds
-            if len(built) > 2 and evaluator.subject.task(self.rig, c).build in built
-        ]
+        if len(built) <= len(self._order):
+            return []
+        return [c for c in self._builds if evaluator.subject.task(self.rig, c).build in built]
 
     def _final_s(self) -> float:
         return 0.5 if self.interrupted else min(_FINAL_S, 0.1 * (self.settings.seconds or 1e9))
@@ -196,9 +194,7 @@ class Job:
             self.rig.stop.clear()
 
     def _first_trials(self, evaluator: DeviceEvaluator, journal: Journal) -> None:
-        """The baseline, the stored best, and each config that a dead run had in flight, one at a
-        time.
-        """
+        """Singly: the baseline, the stored best, and what a dead run had in flight."""
         for config in (self._baseline, self._stored, *journal.suspects()):
             if config is not None and key_of(config) not in self._trials and self._valid(config):
                 if journal.condemned(config):
@@ -250,7 +246,7 @@ class Job:
             hints=find.hints(self.planner, self.size, self.roots),
             built=self._built(evaluator),
             storage=settings.storage,
-            name=f"{self.planner.spec.name}-{self.planner.device.hardware}-{job_key(self.planner, self.size)}",
+            name=study_name(self.planner, self.size),
         )
         enough = min(len(self._builds), _SAME_FAILURES)
         with closing(search.run()) as steps:  # type: ignore[type-var]

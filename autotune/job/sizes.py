@@ -1,4 +1,4 @@
-"""Other sizes at which to try a config: ragged ones before it is lent, small ones for a sanitizer."""
+"""Other sizes for a config: ragged ones before it is lent, small ones for a sanitizer."""
 
 from __future__ import annotations
 

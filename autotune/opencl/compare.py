@@ -38,7 +38,7 @@ def typical_magnitude(want: Array) -> float:
 def tolerance_for(
     want: Array, precision: str, override: Mapping[str, float], scale: float = 0.0
 ) -> Tolerance:
-    """Rounding in a sum grows with its terms, not its result, so `atol` follows the data's scale."""
+    """A sum's rounding grows with its terms, not its result, so `atol` follows the data."""
     if want.dtype.kind != "f":
         return Tolerance(override.get("rtol", 0.0), override.get("atol", 0.0))
     rtol = override.get("rtol", DEFAULT_RTOL[precision])

@@ -22,7 +22,7 @@ _PLATFORMS = {"Portable Computing Language": "pocl", "AMD Accelerated Parallel P
 
 
 class Device(NamedTuple):
-    """A device as plain data. Clock speeds and UUIDs are left out of its keys: drivers fake them."""
+    """A device as plain data. Its keys leave out clocks and UUIDs, which drivers fake."""
 
     device_name: str = ""
     board_name: str = ""

@@ -19,7 +19,7 @@ _DEAD_BAND = 0.03
 def steady_ratio(own: Sequence[float], other: Sequence[float]) -> float:
     """The ratio of paired samples, from the half of the pairs that was least disturbed."""
     pairs = sorted(zip(own, other, strict=True), key=lambda pair: pair[0] * pair[1])
-    return median(a / b for a, b in pairs[: len(pairs) // 2 + 1])
+    return median(a / b for a, b in pairs[: (len(pairs) // 2 + 1) | 1])
 
 
 def measure(
@@ -38,10 +38,14 @@ def measure(
         drift = median(beside) / anchor_ms
         steady = max(abs(time / anchor_ms - 1) for time in beside) < _DEAD_BAND
         time = min(own) if steady else steady_ratio(own, beside) * anchor_ms
-        # On an unsteady device one sample says little; each further one narrows the margin.
-        margin = (0.25 if steady else 1.2) / len(own) ** 1.5
+        # It is dropped only if it is behind even by the slower of the anchor's samples around
+        # each of its own. The first has none before it, so it gets the benefit of a halved clock.
+        around = [2 * beside[0], *map(max, beside, beside[1:])]
+        ratios = [mine / other for mine, other in zip(own, around, strict=True)]
+        at_best = min(ratios[1:] or ratios) * anchor_ms
+        behind = at_best > best_ms * (1 + 0.3 / len(own) ** 1.5)
         spent = len(own) >= 3 and sum(own) > _SPEND_MS
-        if time > best_ms * (1 + margin) or len(own) >= (5 if steady else _MAX_PAIRS) or spent:
+        if behind or spent or len(own) >= (5 if steady else _MAX_PAIRS):
             return time, 1.0 if steady else drift
         own.append(sample())
         beside.append(anchor())

@@ -21,7 +21,7 @@ _GUARD_ROOM = 3 << 20
 
 
 class Workbench:
-    """`mode` says where results are compared: "device", "host", or "bare" (host, with no guards)."""
+    """`mode` is where results are compared: "device", "host", or "bare" (host, no guards)."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Workbench:
         return Guarded(self.queue, slot, data)
 
     def _scan_works(self, array: Resident) -> bool:
-        """The comparing kernel is at the driver's mercy too: it must tell poison from the result."""
+        """The scan is at the driver's mercy too, so it must first tell poison from a result."""
         array.scan(self._scanner)
         return (self._scanner.results() == [CLEAN]) == (array.slot.role == "in")
 

@@ -31,7 +31,7 @@ def listed(value: Any) -> list[Any]:
         return []
     if hasattr(value, "tolist"):
         value = value.tolist()
-    return list(value) if isinstance(value, list | tuple | range) else [value]
+    return list(value) if type(value) in (list, tuple, range) else [value]
 
 
 def identifier(value: Any, where: str) -> str:

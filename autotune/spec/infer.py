@@ -27,7 +27,7 @@ def layout_of(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
 def infer_size(
     spec: Spec, layouts: Mapping[str, tuple[tuple[int, ...], Any]], given: Mapping[str, Any]
 ) -> Size:
-    """`given` has the sizes that the caller named. The shapes are checked against the result later."""
+    """`given` has the sizes that the caller named. The caller checks shapes against the result."""
     size = dict(given)
     equations: list[tuple[Expr, int]] = []
     for arg in spec.arrays:

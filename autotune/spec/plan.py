@@ -161,7 +161,7 @@ class Planner:
             yield config | {n: f or m for n, f, m in zip(names, fixed, modest, strict=False)}
 
     def default(self, size: Size) -> Config:
-        """The baseline: the first of `defaults` that is valid, or else the config most like them."""
+        """The baseline: the first valid one of `defaults`, or else the config most like them."""
         wishes = []
         for wish in self.defaults():
             if not self.broken_rule(size, wish):

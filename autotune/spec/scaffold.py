@@ -210,6 +210,6 @@ def _reference(kernel: str, roles: dict[str, str]) -> str:
     result = outputs[0] if len(outputs) == 1 else f"a dict of {', '.join(outputs)}"
     return (
         f"import numpy as np\n\n\ndef reference({', '.join(taken)}):\n"
-        f'    """What {kernel} should compute, in numpy. Return {result}."""\n'
+        f'    """What {kernel} should compute. Return {result}."""\n'
         f'    raise NotImplementedError("fill in the reference: return {result}")\n'
     )

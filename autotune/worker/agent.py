@@ -23,7 +23,7 @@ from typing import NoReturn
 
 from autotune.opencl.install import advice
 from autotune.worker import wire
-from autotune.worker.deadline import Deadline
+from autotune.worker.deadline import PHASES, Deadline
 from autotune.worker.serve import serve
 from autotune.worker.wire import Header, Message
 
@@ -186,8 +186,8 @@ class Agent:
             self._waiting[request["pool"]].appendleft(request)
             return
         failure = {
-            "status": "timeout" if late else "compile" if phase in ("build", "jit") else "runtime",
-            "message": late or f"the worker died in the {phase} step: {end}\n{output}".strip(),
+            "status": "timeout" if late else "compile" if phase == "build" else "runtime",
+            "message": late or f"the worker died in {PHASES[phase]}: {end}\n{output}".strip(),
             "facts": {"build_failed": phase == "build"},
         }
         wire.send(self._replies, {"id": request["id"], "failure": failure})

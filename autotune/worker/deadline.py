@@ -8,10 +8,10 @@ from __future__ import annotations
 import mmap
 import time
 
-_PHASES = {
+PHASES = {
     "open": "opening the device or moving data",
     "build": "the build",
-    "jit": "the compile at the first launch",
+    "jit": "the first launch, which may compile",
     "launch": "the launch",
 }
 
@@ -22,13 +22,13 @@ class Deadline:
 
     def arm(self, phase: str, seconds: float) -> None:
         self._shared[0] = time.monotonic() + seconds
-        self._shared[1], self._shared[2] = seconds, list(_PHASES).index(phase)
+        self._shared[1], self._shared[2] = seconds, list(PHASES).index(phase)
 
     @property
     def phase(self) -> str:
-        return list(_PHASES)[int(self._shared[2])]
+        return list(PHASES)[int(self._shared[2])]
 
     def missed(self) -> str | None:
         if time.monotonic() <= self._shared[0]:
             return None
-        return f"{_PHASES[self.phase]} took longer than {self._shared[1]:.3g} s"
+        return f"{PHASES[self.phase]} took longer than {self._shared[1]:.3g} s"

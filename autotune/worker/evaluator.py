@@ -122,7 +122,7 @@ class _Lane:
         except Failure as failure:
             first.compile_ms = (time.perf_counter() - first.since) * 1e3
             # A builder's launch has no real data, so its failing says nothing about the config.
-            if failure.facts.get("build_failed") or failure.status == "compile":
+            if failure.facts.get("build_failed"):
                 for order in orders:
                     self._fail(order, failure)
                 return
@@ -148,6 +148,8 @@ class _Lane:
     def _fail(self, order: _Order, failure: Failure) -> None:
         if failure.facts.get("build_failed"):
             self._broken[order.task.build] = failure
+        else:
+            self.rig.built.add(order.task.build)
         self._finish(order, failed_trial(order.config, failure))
 
     def _finish(self, order: _Order, trial: Trial) -> None:
@@ -158,7 +160,7 @@ class _Lane:
 
 
 class DeviceEvaluator:
-    """The `Evaluator` for one or several identical devices. An anchor puts all times on one scale."""
+    """The `Evaluator` for identical devices. An anchor puts all their times on one scale."""
 
     def __init__(
         self,

@@ -173,7 +173,7 @@ class Link:
                 return
 
     def _resend(self, rebooted: bool) -> None:
-        """What was running is blamed for a reboot, or for a second dropped link. The rest goes on."""
+        """What was running is blamed for a reboot or a second dropped link. The rest goes on."""
         running: dict[str, int] = {}
         for number, pending in sorted(self._pending.items()):
             pool = pending.header["pool"]

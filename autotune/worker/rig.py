@@ -78,7 +78,7 @@ class Rig:
         env: Mapping[str, str] | None = None,
         **arguments: Any,
     ) -> Future[Message]:
-        """Ask a worker of `pool` to run `Server.op_<op>`. Items and tasks travel as they need to."""
+        """Have a worker of `pool` run `Server.op_<op>`, sending the items and tasks it needs."""
         values = [
             v for value in arguments.values() for v in (value if type(value) is list else [value])
         ]
@@ -198,7 +198,7 @@ def open_rigs(
     remotes: Sequence[str] = (),
     python: str = "python3",
 ) -> Iterator[list[Rig]]:
-    """Each of the devices on each of the boards, or on this machine. No worker outlives the block."""
+    """Each device on each board, or on this machine. No worker outlives the block."""
     rigs: list[Rig] = []
     with ExitStack() as stack:
         for remote in dict.fromkeys(remotes) or [None]:

@@ -1,0 +1,137 @@
+"""Drivers that lie, crash and have extensions, played by the stand-in."""
+
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import autotune
+from autotune.job.problem import Problem
+from autotune.opencl.failure import Failure
+from autotune.spec.plan import Planner
+from autotune.spec.read import read_spec
+from autotune.worker.rig import Deadlines, open_rig
+from tests.support.specs import cli, run_json, write_spec
+
+FIXED = {"BAD": [1], "ARM_BATCH_MODIFIER": [0]}
+
+
+def call_in_a_program(spec, context="cl.Context([device])"):
+    code = f"""import autotune, numpy as np, pyopencl as cl
+device = next(d for p in cl.get_platforms() for d in p.get_devices() if d.type == 4)
+kernel = autotune.load({str(spec)!r}, cl.CommandQueue({context}))
+assert (kernel(x=np.ones(20011, 'f')) == 3).all() and kernel.match == 'exact'"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_driver_faults_cost_one_trial_each(tmp_path, standin, monkeypatch):
+    monkeypatch.setenv("STANDIN_EXIT", "1")
+    spec = write_spec(tmp_path, params=FIXED | {"FAULT": [0, 1, 3, 4]}, local=[32])
+    (result,) = autotune.tune(spec, strategy="exhaustive")
+    trials = {trial.config["FAULT"]: trial for trial in result.trials}
+    assert {fault: t.status for fault, t in trials.items()} == {
+        0: "correct",
+        1: "compile",
+        3: "runtime",
+        4: "constraints",
+    }
+    assert "event's status is CL_OUT_OF_RESOURCES" in trials[3].message
+    assert result.best.config["FAULT"] == 0
+
+
+def test_a_hang_in_a_build_ends_at_its_deadline(tmp_path, standin):
+    spec = read_spec(write_spec(tmp_path, params=FIXED | {"FAULT": [0, 2]}))
+    with open_rig() as rig:
+        planner = Planner(spec, rig.device)
+        config = planner.default(spec.sizes[0])
+        problem = Problem(rig, planner, spec.sizes[0], config, 0, "host")
+        with pytest.raises(Failure, match="the build took longer") as caught:
+            problem.check(rig, config | {"FAULT": 2}, "run", deadlines=Deadlines(build=0.5))
+        assert caught.value.status == "timeout"
+        problem.check(rig, config, "run")
+
+
+def test_local_sizes_share_a_build_and_sizes_share_it_too(tmp_path, standin):
+    spec = write_spec(
+        tmp_path, params=FIXED | {"A": [1, 2, 3], "LOCAL_X": [16, 32]}, returns="3 * x + 1"
+    )
+    results = autotune.tune(spec, [{"n": 500}, {"n": 900}], trials=7, strategy="exhaustive")
+    assert [len(result.trials) for result in results] == [7, 7]
+    assert Counter(line.split()[-1] for line in standin("build")) == {
+        "-DA=1": 1,
+        "-DA=2": 1,
+        "-DA=3": 1,
+    }
+
+
+@pytest.mark.parametrize("factor", [1 / 42, 42, 0])
+def test_a_lying_timer_gives_way_to_the_host_clock(tmp_path, standin, monkeypatch, factor):
+    monkeypatch.setenv("STANDIN_TIMER", str(factor))
+    (result,) = autotune.tune(
+        write_spec(tmp_path, params=FIXED | {"BAD": [0, 1]}, local=[32]), {"n": 100_000}
+    )
+    assert (result.timer, result.best.config["BAD"]) == ("host clock", 1)
+
+
+def test_the_broken_timer_of_rusticl(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUSTICL_ENABLE", "llvmpipe")
+    if not any(d["platform_name"] == "rusticl" for d in run_json("devices")["devices"]):
+        pytest.skip("needs the package mesa-opencl-icd")
+    (result,) = autotune.tune(write_spec(tmp_path), device="rusticl", trials=2)
+    assert result.best.time_ms > 1e-4  # its events say 1 ns
+
+
+def test_arm_s_modifier_is_searched_and_applied_by_the_runtime(tmp_path, standin):
+    spec = write_spec(tmp_path, params={"BAD": [1]}, local=[32])
+    (result,) = autotune.tune(spec, strategy="exhaustive")
+    assert {line.split()[1] for line in standin("modifier")} == {"-2", "-1", "0", "1", "2"}
+    assert not any("MODIFIER" in line for line in standin("build"))
+    before = len(standin("modifier"))
+    call_in_a_program(spec)
+    assert standin("modifier")[before:] == [f"modifier {result.best.config['ARM_BATCH_MODIFIER']}"]
+
+
+@pytest.mark.parametrize("kind", ["adreno", "mali"])
+def test_qualcomm_s_hints_go_only_to_its_devices(tmp_path, standin, monkeypatch, kind):
+    monkeypatch.setenv("STANDIN_AS", kind)
+    hints = {"performance": "low", "priority": "high"}
+    spec = write_spec(tmp_path, hints=hints, params=FIXED)
+    (result,) = autotune.tune(spec, trials=1)
+    wanted = ["hint 40c2 40c5", "hint 40c9 40ca"] * (kind == "adreno")
+    assert sorted(set(tuner := standin("hint"))) == wanted
+    assert ("ARM_BATCH_MODIFIER" in result.best.config) == (kind == "mali")
+    call_in_a_program(spec, f"autotune.context(device, {hints})")
+    assert standin("hint")[len(tuner) :] == wanted
+
+
+def test_doctor_on_a_mali(tmp_path, standin):
+    assert "clock of 5 MHz is implausible" in cli("doctor").stdout
+    spec = write_spec(tmp_path, params=FIXED | {"FAULT": [4]})
+    facts = run_json("doctor", spec, "--config", "LOCAL_X=256", status=1)
+    assert facts["max_group"] == 8 and "allows 8 work items" in facts["failure"]
+
+
+def test_a_missing_linker_is_explained(tmp_path, device, monkeypatch):
+    if not device.is_embedded_pocl:
+        pytest.skip("only PyPI's PoCL needs a linker on PATH")
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
+    assert "binutils" in cli("run", "conv3d", status=2).stderr
+
+
+def test_choosing_a_device(device):
+    found = run_json("devices")["devices"]
+    (default,) = [d for d in found if d["default"]]
+    assert default["kind"] != "simulator" and default["driver"] == device.driver
+    for wanted in (default["index"], device.device_name[-6:].swapcase(), "oclgrind"):
+        with open_rig(wanted) as rig:
+            assert (rig.device == device) == (wanted != "oclgrind")
+    assert device.device_name in cli("run", "conv3d", "--device", "no such", status=2).stderr
+
+
+def test_different_devices_get_their_own_entries(tmp_path, device, other_driver, db):
+    results = autotune.tune(write_spec(tmp_path), device=[device, other_driver], trials=2)
+    assert [result.file.parent.name for result in results] == [device.driver, other_driver.driver]
+    assert len(list(db.glob("*/*/scale.yaml"))) == 2
