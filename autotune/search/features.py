@@ -20,6 +20,8 @@ Floats = NDArray[np.float32]
 
 _MAX_LEVELS = 32
 _MAX_PAIRED = 16
+_FADE = 50
+"""After this many trials, beliefs count for half."""
 _HINT_BELIEF = 2.0
 _GROUP_OCTAVES = np.array([2, 5, 7, 10], np.float32)
 
@@ -85,7 +87,7 @@ def _traits(values: Sequence[Value], local: bool) -> list[_Trait]:
     traits = [
         _Trait(scaled, 4.5, 0.3, 0.5 * short),
         _Trait(4 * (scaled - 0.5) ** 2, 0, 0.05),
-        _Trait(levels, 0, 0.03),
+        _Trait(levels, 0.12, 0.03),
     ]
     # Hardware comes in powers of two, and the larger the value the more that matters.
     power = (logs == logs.round()) | null
@@ -128,7 +130,7 @@ class Features:
         self._totals = len(totals)
         sample = ledger.listed(np.arange(0, len(space.rows), len(space.rows) // 1000 + 1))
         mixed = self._mixed(sample)
-        self._centre, self._spread = mixed.mean(axis=0), mixed.std(axis=0) + 1e-3
+        self._centre, self._spread = mixed.mean(axis=0), mixed.std(axis=0).clip(min=0.25)
         self._grouped = bool(local.any())
         effects += [(0.15, 4)] * self._grouped
 
@@ -162,6 +164,7 @@ class Features:
             likeness = matern(squared_distances(place * self._hint_scale, hinted)).mean(axis=1)
             effects.append(likeness[:, None] - 0.3)
             belief += likeness * (_HINT_BELIEF / len(self._hints))
+        belief /= 1 + (self._ledger.count / _FADE) ** 2
         return Points(place, np.hstack(effects), belief)
 
 

@@ -44,16 +44,20 @@ class _Kernel:
     def whitener(self, points: Points) -> Doubles:
         """The inverse of the Cholesky factor of these points' covariance."""
         covariance = self.between(points, points).astype(np.float64)
-        # The floor grows with the covariance, whose entries have only float32's precision.
-        noise = max(self.noise, 1e-6 * covariance.trace())
-        return _invert_lower(np.linalg.cholesky(covariance + noise * np.eye(len(covariance))))
+        unit = np.eye(len(covariance))
+        try:
+            lower = np.linalg.cholesky(covariance + self.noise * unit)
+        except np.linalg.LinAlgError:  # rounding to float32 can push an eigenvalue below zero
+            noise = self.noise - 2 * np.linalg.eigvalsh(covariance)[0]
+            lower = np.linalg.cholesky(covariance + noise * unit)
+        return _invert_lower(lower)
 
 
-def _invert_lower(lower: Doubles) -> Doubles:
+def _invert_lower(lower: NDArray[np.floating]) -> Doubles:
     """By halves, since numpy has no triangular solver and its general one is four times slower."""
     if len(lower) <= 32:
         return np.asarray(np.linalg.inv(lower), np.float64)
-    half, inverse = len(lower) // 2, np.zeros_like(lower)
+    half, inverse = len(lower) // 2, np.zeros(lower.shape)
     top = inverse[:half, :half] = _invert_lower(lower[:half, :half])
     bottom = inverse[half:, half:] = _invert_lower(lower[half:, half:])
     inverse[half:, :half] = -bottom @ (lower[half:, :half] @ top)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,19 @@ from autotune.search.ledger import Ledger
 from autotune.search.strategy import Random, Strategy, Want
 from autotune.spec.space import Rows, Space
 from autotune.trial import Trial
+
+_VERBOSITY = threading.Lock()
+
+
+def quiet_study(**keywords: Any) -> optuna.Study:
+    """`create_study` without its log line, leaving the host program's verbosity as it was."""
+    with _VERBOSITY:
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        try:
+            return optuna.create_study(**keywords)
+        finally:
+            optuna.logging.set_verbosity(verbosity)
 
 
 def distributions(space: Space) -> dict[str, BaseDistribution]:
@@ -81,7 +95,7 @@ class Tpe:
         self._distributions = distributions(ledger.space)
         sampler = optuna.samplers.TPESampler(seed=int(rng.integers(1 << 31)))
         # Its own study holds the configs that ran, where the draws themselves may be invalid.
-        self._study = optuna.create_study(sampler=sampler)
+        self._study = quiet_study(sampler=sampler)
         self._told = 0
 
     def pick(self, want: Want) -> Rows | None:

@@ -59,7 +59,7 @@ class Shared:
         """The config of each trial that runs elsewhere, by id."""
         self._finished: set[int] = set()
         self._unsent = {ledger.key_of(t.config): t for t in earlier if ledger.space.row(t.config)}
-        self._known = set(self._unsent)
+        self._earlier = set(self._unsent)
         self._synced_at = 0.0
         self._deaths: Counter[int] = Counter()
         self._calm_until = 0.0
@@ -94,6 +94,8 @@ class Shared:
 
     def wait(self) -> bool:
         """Pause while trials run elsewhere, since they may yet fall to this worker."""
+        while self.alone and self._theirs:
+            self._release(self._theirs.popitem()[1])
         if self._theirs and not self._orphans:
             time.sleep(_RETRY_S)
             self._sync([])
@@ -119,8 +121,6 @@ class Shared:
                 self._note_outage()
             if time.monotonic() > deadline or self._expired():
                 self.alone = True
-                while self._theirs:
-                    self._release(self._theirs.popitem()[1])
             else:
                 time.sleep(_RETRY_S)
         return list(claims)
@@ -171,9 +171,10 @@ class Shared:
             self._release(row)
         elif key not in self._finished:
             self._finished.add(key)
-            if key not in ledger.running and key not in self._known:
-                self.others.append(outcome)
+            if key not in ledger.running and key not in self._earlier:
                 ledger.record(outcome)
+                if ledger.valid(row[None])[0]:
+                    self.others.append(outcome)
 
     def _release(self, row: Rows) -> None:
         self._ledger.release(row)

@@ -10,7 +10,7 @@ _GAIN = 1.02
 """A smaller step than this may be noise, and does not count as progress."""
 _PATIENCE = 150
 _PATIENCE_ON_A_PLATEAU = 60
-_CHEAP = 4
+_CHEAP = 8
 """How many further local sizes of a build count as one trial, at most."""
 
 

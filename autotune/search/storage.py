@@ -14,6 +14,7 @@ import sqlalchemy
 from sqlalchemy.exc import SQLAlchemyError
 
 from autotune.errors import AutotuneError, SpecError
+from autotune.search.sampler import quiet_study
 
 HEARTBEAT_S = 2
 GRACE_S = 10
@@ -51,7 +52,7 @@ def parse_address(text: str) -> Address:
         if url.host or url.username or url.password or url.database in (None, "", ":memory:"):
             raise SpecError(f"storage: the URL names no file; write {_FORMS}")
         return Address(url, {})
-    if "@" in f"{url.host}{url.database}" or (text.count("@") > 1 and "?" not in text):
+    if text.count("@") > 1:  # part of the password would be taken for the host, and shown
         raise SpecError("storage: the URL has a stray @; write it as %40 in a user or password")
     if find_spec("psycopg") is None:
         raise AutotuneError(
@@ -86,7 +87,7 @@ def open_study(address: Address, name: str) -> tuple[optuna.Study, sqlalchemy.En
                     heartbeat_interval=HEARTBEAT_S,
                     grace_period=GRACE_S,
                 )
-            study = optuna.create_study(storage=storage, study_name=name, load_if_exists=True)
+            study = quiet_study(storage=storage, study_name=name, load_if_exists=True)
             return study, storage.engine
         except (SQLAlchemyError, optuna.exceptions.OptunaError, RuntimeError) as error:
             reason = address.reason(error)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 from autotune.errors import SpecError, suggest
 from autotune.search.auto import Auto
 from autotune.search.ledger import Ledger
-from autotune.search.sampler import SpaceSampler, Tpe
+from autotune.search.sampler import SpaceSampler, Tpe, quiet_study
 from autotune.search.strategy import Exhaustive, Random, Strategy, Want
 from autotune.spec.space import Rows, Space
 from autotune.trial import Config, Evaluator, Trial
@@ -47,7 +47,8 @@ class Search:
 
     `earlier` trials are learnt from and never repeated. `hints` has a list of configs, best first,
     for each related database entry. `built` configs need no build. Everyone who gives the same
-    `storage` URL and `name` works on one study.
+    `storage` URL and `name` works on one study. `cancelled` ends the run, even while it waits for
+    the database or for other workers.
     """
 
     def __init__(
@@ -61,9 +62,9 @@ class Search:
         built: Sequence[Config] = (),
         storage: str | None = None,
         name: str = "autotune",
+        cancelled: Callable[[], bool] = lambda: False,
     ) -> None:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._evaluator, self._budget = evaluator, budget
+        self._evaluator, self._budget, self._cancelled = evaluator, budget, cancelled
         self._ledger = ledger = Ledger(space)
         for trial in earlier:
             ledger.record(trial)
@@ -73,12 +74,12 @@ class Search:
         if storage is not None:
             from autotune.search import shared  # SQLAlchemy takes a quarter second to import
 
-            self._shared = shared.Shared(storage, name, ledger, earlier, self._out_of_time)
+            self._shared = shared.Shared(storage, name, ledger, earlier, self._must_end)
         # Workers with one seed would all want the same configs at the same moment.
         rng = np.random.default_rng([budget.seed % 2**64, self._shared.rank if self._shared else 0])
         self._strategy = self._make_strategy(rng, hints)
         self._sampler = SpaceSampler(ledger, self._strategy)
-        self.study = optuna.create_study(study_name=name, sampler=self._sampler)
+        self.study = quiet_study(study_name=name, sampler=self._sampler)
         """This evaluator's trials, in memory."""
         self._running: dict[int, optuna.Trial] = {}
         self._left = math.inf if budget.trials is None else budget.trials
@@ -106,10 +107,10 @@ class Search:
             self.stopped += "; the shared study was out of reach"
 
     def _trials(self) -> Generator[Trial, None, str]:
-        while not self._out_of_time():
+        while not self._must_end():
             limit = self._limit()
             if configs := [self._ask(row) for row in self._claim(wanted=limit is None)]:
-                if self._out_of_time():
+                if self._must_end():
                     break
                 self._evaluator.submit(configs)
             if self._running:
@@ -119,15 +120,15 @@ class Search:
                 yield from trials
             elif limit or not (self._shared and self._shared.wait()):
                 return limit or self._all_tried()
-        return "the time limit was reached"
+        return "interrupted" if self._cancelled() else "the time limit was reached"
 
     def others(self) -> list[Trial]:
         """The trials that other machines added to a shared study."""
         return list(self._shared.others) if self._shared else []
 
-    def _out_of_time(self) -> bool:
+    def _must_end(self) -> bool:
         seconds = self._budget.seconds
-        return seconds is not None and self._evaluator.elapsed() >= seconds
+        return self._cancelled() or (seconds is not None and self._evaluator.elapsed() >= seconds)
 
     def _limit(self) -> str | None:
         if self._left <= 0:
@@ -147,7 +148,7 @@ class Search:
             rows = self._fill() if wanted else []
             won = self._shared.exchange(rows)
             granted += won
-            if len(won) == len(rows) or self._out_of_time():
+            if len(won) == len(rows) or self._must_end():
                 return granted
 
     def _fill(self) -> list[Rows]:

@@ -115,6 +115,40 @@ def test_a_dead_workers_trials_are_taken_up(url, join, stored, quick_hearts, req
     assert [trial.state for trial in stored(url)[:4]] == [TrialState.FAIL] * 4
 
 
+def test_a_config_that_two_workers_died_on_counts_as_failed(tmp_path, join, request):
+    url = f"sqlite:///{tmp_path}/study.db"
+    study, engine = storage.open_study(storage.parse_address(url), request.node.name)
+    fatal = SMALL.config(SMALL.rows[3])
+    for _ in range(2):
+        study.add_trial(
+            optuna.trial.create_trial(state=TrialState.FAIL, user_attrs={"config": fatal})
+        )
+    engine.dispose()
+    search = join(url, builders=32)
+    assert len(list(search.run())) == len(SMALL.rows) - 1
+    assert [(trial.config, trial.status) for trial in search.others()] == [(fatal, "runtime")]
+
+
+def test_a_wait_for_other_workers_can_be_cancelled(tmp_path):
+    url, stop = f"sqlite:///{tmp_path}/study.db", threading.Event()
+    device = Device(SMALL, builders=4, depth=4)
+    busy = Search(SMALL, device, EVERYTHING, storage=url, name="wait").run()
+    next(busy)
+    search = Search(
+        SMALL,
+        Device(SMALL, builders=32),
+        EVERYTHING,
+        storage=url,
+        name="wait",
+        cancelled=stop.is_set,
+    )
+    for count, _ in enumerate(search.run(), 1):
+        if count == len(SMALL.rows) - len(device.submitted):
+            threading.Timer(0.3, stop.set).start()
+    busy.close()
+    assert search.stopped == "interrupted"
+
+
 def test_a_slow_worker_is_not_taken_for_dead(tmp_path, join, quick_hearts):
     def slow(config):
         time.sleep(2.5)

@@ -1,4 +1,5 @@
 import itertools
+import logging
 import math
 from dataclasses import replace
 
@@ -116,16 +117,20 @@ def test_the_seed_decides_the_trials_and_names_and_row_order_do_not(strategy):
     assert times(SPACE, 1) == times(disguised, 1) != times(SPACE, 2)
 
 
-def test_the_study_holds_every_trial_and_optuna_is_silent(capfd):
+@EVERY_STRATEGY
+def test_the_study_holds_every_trial_and_optuna_is_silent(strategy, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("optuna"), "handlers", [caplog.handler])
+    verbosity = optuna.logging.get_verbosity()
+
     def run(config):
         return Trial(config, "timeout") if config["VW"] == 1 else measure(config)
 
-    search = Search(SMALL, Device(SMALL, run), Budget("random", trials=20))
+    search = Search(SMALL, Device(SMALL, run), Budget(strategy, trials=20))
     trials = list(search.run())
     assert [(t.params, t.value) for t in search.study.trials] == [
         (t.config, t.time_ms) for t in trials
     ]
-    assert capfd.readouterr() == ("", "")
+    assert (caplog.text, optuna.logging.get_verbosity()) == ("", verbosity)
 
 
 def test_the_sampler_works_under_optimize():
