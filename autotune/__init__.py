@@ -7,9 +7,8 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from autotune.errors import AutotuneError, NotTunedError
-    from autotune.opencl.vendor import context
     from autotune.report.trace import trace
-    from autotune.runtime import load, lookup
+    from autotune.runtime import context, load, lookup
     from autotune.spec.inline import from_source
     from autotune.tuning import tune
 
@@ -29,7 +28,7 @@ __all__ = [
 _HOMES = {
     "AutotuneError": "errors",
     "NotTunedError": "errors",
-    "context": "opencl.vendor",
+    "context": "runtime",
     "from_source": "spec.inline",
     "load": "runtime",
     "lookup": "runtime",

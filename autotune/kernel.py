@@ -78,20 +78,15 @@ class Kernel:
         instead.
         """
         array_type, sizes = self._array_type, self._sizes
-        try:
-            key = tuple(
-                [
-                    (name, value.shape, value.strides, value.dtype, value.offset, value.context)
-                    if isinstance(value, array_type)
-                    else (name, value if name in sizes else _kind(value))
-                    for name, value in arguments.items()
-                ]
-            )
-            plan = self._plans.get(key) or self._plan(key, arguments)
-        except TypeError as problem:
-            raise (
-                CallError(f"{self.spec.name}: {problem}") if type(problem) is TypeError else problem
-            ) from None
+        key = tuple(
+            [
+                (name, value.shape, value.strides, value.dtype, value.offset, value.context)
+                if isinstance(value, array_type)
+                else (name, repr(value) if name in sizes else _kind(value))
+                for name, value in arguments.items()
+            ]
+        )
+        plan = self._plans.get(key) or self._plan(key, arguments)
         self._thread.tuned = self._latest = plan.tuned
         try:
             return plan.run(arguments, wait_for)
@@ -188,11 +183,10 @@ class Kernel:
                 check_limits(tuned.launch, self._programs[options].resources(spec.kernel), device)
                 return tuned, self._programs[options].kernel(spec.kernel)
             except Failure as failure:
-                if tuned.match == "default":
-                    raise DeviceError(
-                        f"{spec.where}: the default config cannot run: {failure}"
-                    ) from None
-        raise AssertionError("the default is always the last choice")
+                cause = failure
+                if tuned.match == "default" and failure.status == "compile":
+                    break
+        raise DeviceError(f"{spec.where}: the default config cannot run: {cause}")
 
 
 def _kind(value: Any) -> object:

@@ -120,3 +120,10 @@ def load(
 
     read = read_spec(spec)
     return Kernel(read, queue, store.locate(db, read.folder), strict)
+
+
+def context(device: cl.Device, spec: SpecLike) -> cl.Context:
+    """A context like the one that the spec is tuned in: with its Qualcomm hints, on an Adreno."""
+    from autotune.opencl import vendor
+
+    return vendor.context(device, read_spec(spec).hints)

@@ -21,6 +21,11 @@ MAX_DEPTH = 32
 _WORDS: dict[str, object] = {"": None, "~": None, "null": None}
 _WORDS |= dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?|0x[\da-fA-F]+", re.ASCII)
+_SLIPS = {
+    b"\t": "use spaces, not tabs",
+    b"\xc2\xa0": "replace the no-break space with a plain one",
+    b"```": "remove the ``` lines",
+}
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -57,9 +62,10 @@ def _explain(problem: yaml.YAMLError, data: bytes) -> str:
         return "holds merge conflict markers; finish the merge or restore the file"
     if isinstance(problem, yaml.MarkedYAMLError) and problem.problem_mark:
         line = problem.problem_mark.line
-        tabbed = b"\t" in b"".join(data.splitlines()[line : line + 1])
+        near = b"".join(data.splitlines()[max(line - 1, 0) : line + 1])
+        mends = [mend for mark, mend in _SLIPS.items() if mark in near]
         cause = " ".join(filter(None, (problem.problem, problem.context)))
-        return f"line {line + 1}: {cause}" + ("; use spaces, not tabs" if tabbed else "")
+        return "; ".join([f"line {line + 1}: {cause}", *mends])
     return f"is not UTF-8 text ({str(problem).splitlines()[0]}); save it as UTF-8"
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+import sys
+from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,8 @@ def run(
     if not names:
         raise click.UsageError("name a SPEC, or pass --all; `autotune list` shows the bundled ones")
     problem = None
-    with closing(terminal.ProgressLine()) as progress:
+    # What a reference prints must not mix with the results.
+    with closing(terminal.ProgressLine()) as progress, redirect_stdout(sys.stderr):
         try:
             results = tune(list(dict.fromkeys(names)), progress=progress, **settings)
         except NotStoredError as error:

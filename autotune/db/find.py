@@ -107,21 +107,24 @@ def candidates(planner: Planner, size: Size, roots: Sequence[Path]) -> Iterator[
     for candidate in _usable(planner, size, sorted(others, key=lambda e: e.date, reverse=True)):
         yield candidate._replace(match="driver")
     yield Candidate(planner.default(size), "default")
+    # For a built kernel that cannot take that local size.
+    yield from (
+        Candidate(c, "default") for c in planner.defaults() if not planner.broken_rule(size, c)
+    )
 
 
 def hints(planner: Planner, size: Size, roots: Sequence[Path]) -> list[list[Config]]:
-    """Leaders of this kernel at any size, on any device and in any version, the nearest first."""
+    """Leaders of this kernel at any size and on any device, the nearest first."""
     spec, device = planner.spec, planner.device
     ranked = [
         (
             sheet.device.hardware != device.hardware,
             sheet.device.device_vendor != device.device_vendor,
-            entry.source != spec.version,
             distance(size, entry.size),
             sheet.device.driver != device.driver,
             [entry.config, *entry.runners_up],
         )
         for sheet in readable(roots, spec.name, None)
-        for entry in sheet.entries
+        for entry in current(planner, [sheet])
     ]
     return [row[-1] for row in sorted(ranked, key=lambda row: row[:-1])[:_MAX_HINTS]]

@@ -16,6 +16,8 @@ from autotune.opencl.device import IDENTITY, Device
 from autotune.trial import Config, Size, key_of
 
 FORMAT = 1
+_DATE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
+"""One spelling, in UTC, so that dates sort as text."""
 Key = tuple[object, ...]
 
 
@@ -89,10 +91,11 @@ def _is_size(value: Any) -> bool:
     )
 
 
-_CHECKS = dict.fromkeys(("types", "source", "date", "autotune"), _is_text) | {
+_CHECKS = dict.fromkeys(("types", "source", "autotune"), _is_text) | {
     **dict.fromkeys(("time_ms", "spread", "baseline_ms", "speedup"), _is_number),
     **dict.fromkeys(("config", "baseline"), _is_config),
     "size": _is_size,
+    "date": lambda v: type(v) is str and _DATE.fullmatch(v),
     "interval": lambda v: type(v) is list and len(v) == 2 and all(map(_is_number, v)),
     "lend": lambda v: v is None or _is_config(v),
     "runners_up": lambda v: type(v) is list and all(map(_is_config, v)),
@@ -129,7 +132,7 @@ def read_sheet(path: Path) -> Sheet:
     if type(kernel) is not str or not re.fullmatch(r"[\w-][\w.-]{0,200}", kernel):
         raise DatabaseError(f"{damaged} 'kernel' is not a plain name")
     if type(device) is not dict or not all(
-        name in IDENTITY and (type(value) is int if name == "compute_units" else _is_text(value))
+        name in IDENTITY and type(value) is (int if name == "compute_units" else str)
         for name, value in device.items()
     ):
         raise DatabaseError(

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from autotune import paths
 from autotune.db import store
 from autotune.db.format import Entry, Sheet, order_of
 from autotune.db.merge import read_source
@@ -45,8 +46,9 @@ def rows_of(
 
 def existing(db: store.PathLike | None, specs: Sequence[str] = ()) -> list[Path]:
     """The databases that a `db` command works on. With no spec, the search starts where we are."""
-    files = [Path(spec).resolve().parent for spec in specs if Path(spec).is_file()]
-    roots = store.locate(db, files[0] if files else Path.cwd())
+    bundled = paths.bundled_specs()
+    files = [path.resolve() for spec in specs if (path := bundled.get(spec, Path(spec))).is_file()]
+    roots = store.locate(db, files[0].parent if files else Path.cwd())
     if db and not roots[0].is_dir():
         raise DatabaseError(f"{db}: there is no such database")
     return roots[:1] if db else roots

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from autotune.job import sizes
@@ -46,6 +47,7 @@ class Crowning:
     """The sanitizer's, on the winner."""
     ranking: list[Config] = field(default_factory=list)
     _tainted: set[object] = field(default_factory=set)
+    """Families with a fault in their code. They are considered only when no other is left."""
 
     def _family(self, config: Config) -> object:
         """The configs of a family differ in their local size alone."""
@@ -57,7 +59,7 @@ class Crowning:
         return key_of({name: value for name, value in config.items() if name not in launch})
 
     def winner(
-        self, trials: Iterable[Trial], baseline: Config, stored: Config | None
+        self, trials: Sequence[Trial], baseline: Config, stored: Config | None
     ) -> tuple[Outcome, Config] | None:
         """The outcome and the config it was measured against, which is `baseline` if that is
         correct.
@@ -68,8 +70,8 @@ class Crowning:
             if t.time_ms and t.status == "correct"
         }
         rounds = timer_for(self.rig, self.problem)
+        self._tainted |= self._wrong_in_groups(trials)
         while times:
-            # A fault that a sanitizer finds is in the code, so its whole family goes to the back.
             clean = [pair for pair in times.values() if self._family(pair[1]) not in self._tainted]
             field = sorted(clean or times.values(), key=lambda pair: pair[0])
             eligible = [config for _, config in field]
@@ -100,6 +102,16 @@ class Crowning:
             self.disqualify(faulty, cause)
             self.budget_s *= 0.7
         return None
+
+    def _wrong_in_groups(self, trials: Sequence[Trial]) -> set[object]:
+        """Families that are right only with NULL or lone work items, which hide races and overruns."""
+        planner, size = self.problem.planner, self.problem.size
+        wrong = {self._family(trial.config) for trial in trials if trial.status == "correctness"}
+        for trial in trials:
+            if trial.status == "correct" and (family := self._family(trial.config)) in wrong:
+                group = planner.launch(size, trial.config).local_size or ()
+                wrong -= {family} if math.prod(group) > 1 else set()
+        return wrong
 
     def _culprit(self, configs: list[Config]) -> tuple[Config, Failure] | None:
         for config in configs:
@@ -135,7 +147,7 @@ class Crowning:
                     continue
                 journal.launching([config], "probe")
                 passed = prober.passes(config)
-                journal.survived(config)
+                journal.landed()
                 if passed and self._fit_to_lend(config):
                     return config
         finally:

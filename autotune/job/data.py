@@ -16,7 +16,12 @@ from autotune.trial import Config, Size
 
 
 def make_inputs(
-    spec: Spec, size: Size, slots: Sequence[Slot], scope: Scope, rng: np.random.Generator
+    spec: Spec,
+    size: Size,
+    slots: Sequence[Slot],
+    scope: Scope,
+    rng: np.random.Generator,
+    signed: bool = True,
 ) -> dict[str, Array]:
     wanted = {
         slot.name: (arg, slot)
@@ -42,7 +47,8 @@ def make_inputs(
         elif arg.fill:
             inputs[name] = np.full(slot.shape, arg.fill(scope), slot.dtype)
         else:
-            inputs[name] = _random(slot, arg, scope, rng)
+            values = _random(slot, arg, scope, rng)
+            inputs[name] = values if signed or arg.range else np.abs(values)
     return inputs
 
 

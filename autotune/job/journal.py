@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
+import itertools
 import json
 import logging
 import os
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from autotune import paths
 from autotune.spec.plan import Planner
 from autotune.trial import Config, Size, Trial, key_of, show
 
 STRIKES = 2
-"""One unfinished launch may be bad luck, such as a kill -9. A second one, alone, is the config."""
+"""One unfinished launch may be bad luck, such as a kill -9. A second, alone, is the config."""
 Key = tuple[tuple[str, object], ...]
 
 
@@ -54,43 +55,40 @@ def journal_path(planner: Planner, size: Size, db: Path) -> Path | None:
 
 
 class Journal:
+    """Keeps nothing if `path` is None. Runs that are alive at the same time get a file each."""
+
     def __init__(self, path: Path | None, timeout: float | None) -> None:
-        self._path, self._timeout = path, timeout
-        self._fd: int | None = None
+        self._timeout, self._run = timeout, os.urandom(4).hex()
+        self._file: BinaryIO | None = None
         self._reset()
-        if path:
-            with suppress(OSError), path.open("rb") as file:
-                for line in file:
-                    with suppress(ValueError, TypeError, KeyError, AttributeError):  # a torn record
-                        self._replay(json.loads(line))
+        try:
+            self._file = _claim(path) if path else None
+            for line in self._file or ():
+                with suppress(ValueError, TypeError, KeyError, AttributeError):  # a torn record
+                    self._replay(json.loads(line))
+        except OSError as problem:
+            self._give_up(problem)
 
     def _reset(self) -> None:
         self.trials: dict[Key, Trial] = {}
         self.unfinished: set[Key] = set()
         """The trials since the last run that came to an end."""
         self.ended = False
-        self._strikes: Counter[tuple[str, Key]] = Counter()
+        self._deaths: dict[tuple[str, Key], set[str]] = {}
+        """For each step and config, the runs that launched it and said no more."""
 
     def _replay(self, record: dict[str, Any]) -> None:
         if "launching" in record:
             for config in record["launching"]:
-                mark = record["step"], key_of(config)
-                alone = len(record["launching"]) == 1
-                self._strikes[mark] = (
-                    self._strikes[mark] + 1 if alone else max(1, self._strikes[mark])
-                )
-        elif "survived" in record:
-            self._strikes = Counter(
-                {
-                    k: n
-                    for k, n in self._strikes.items()
-                    if n >= STRIKES and k[1] != key_of(record["survived"])
-                }
-            )
+                self._deaths.setdefault((record["step"], key_of(config)), set()).add(record["run"])
+        elif "landed" in record:
+            self._deaths = {
+                k: runs for k, runs in self._deaths.items() if record["landed"] not in runs
+            }
         elif "trial" in record:
             trial = Trial(**record["trial"])
             key = key_of(trial.config)
-            del self._strikes["trial", key]
+            self._deaths.pop(("trial", key), None)
             if trial.status != "timeout" or record["timeout"] == self._timeout:
                 self.trials[key] = trial
                 self.unfinished.add(key)
@@ -101,24 +99,23 @@ class Journal:
 
     def suspects(self) -> list[Config]:
         """The configs that were in flight when a run died."""
-        return [dict(key) for step, key in self._strikes if step == "trial"]  # type: ignore[arg-type]
+        return [dict(key) for step, key in self._deaths if step == "trial"]  # type: ignore[arg-type]
 
     def condemned(self, config: Config, step: str = "trial") -> bool:
-        return self._strikes[step, key_of(config)] >= STRIKES
+        return len(self._deaths.get((step, key_of(config)), ())) >= STRIKES
 
     def forget(self) -> None:
         self._reset()
-        if self._path:
-            with suppress(OSError):
-                self._path.unlink()
+        if self._file:
+            self._file.truncate(0)
 
     def launching(self, configs: Sequence[Config], step: str = "trial") -> None:
         """Returns once this is on the disk: the launch may take the machine down."""
-        self._append({"launching": configs, "step": step}, sync=True)
+        self._append({"launching": configs, "step": step, "run": self._run}, sync=True)
 
-    def survived(self, config: Config) -> None:
-        """Nothing that is in flight took the machine down."""
-        self._append({"survived": config})
+    def landed(self) -> None:
+        """Nothing that this run has launched so far took the machine down."""
+        self._append({"landed": self._run})
 
     def add(self, trial: Trial) -> None:
         self._append({"trial": vars(trial), "timeout": self._timeout})
@@ -127,21 +124,37 @@ class Journal:
         self._append({"ended": True})
 
     def _append(self, record: dict[str, Any], sync: bool = False) -> None:
-        if not self._path:
-            return
-        try:
-            if self._fd is None:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._fd = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-            # The newline comes first, so that a torn record spoils no other.
-            os.write(self._fd, b"\n" + json.dumps(record).encode())
-            if sync:
-                os.fsync(self._fd)
-        except OSError as problem:
-            message = "%s: cannot be written (%s), so this run cannot be resumed"
-            logging.getLogger("autotune").warning(message, self._path, problem.strerror)
-            self._path = None
+        if self._file:
+            try:
+                # The newline comes first, so that a torn record spoils no other.
+                os.write(self._file.fileno(), b"\n" + json.dumps(record).encode())
+                if sync:
+                    os.fsync(self._file.fileno())
+            except OSError as problem:
+                self._give_up(problem)
+
+    def _give_up(self, problem: OSError) -> None:
+        message = "%s: cannot be written (%s), so this run cannot be resumed"
+        logging.getLogger("autotune").warning(message, paths.user_cache(), problem.strerror)
+        self.close()
 
     def close(self) -> None:
-        if self._fd is not None:
-            os.close(self._fd)
+        if self._file:
+            self._file.close()
+        self._file = None
+
+
+def _claim(path: Path) -> BinaryIO:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count():
+        file = path.with_suffix(f".{number}.jsonl").open("a+b")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            file.close()
+    folder = os.open(path.parent, os.O_RDONLY)
+    os.fsync(folder)  # or a new file may not outlive a reboot
+    os.close(folder)
+    file.seek(0)
+    return file

@@ -13,6 +13,7 @@ from autotune.errors import SpecError, suggest
 from autotune.launch import Slot
 from autotune.opencl.failure import Failure
 from autotune.spec import dtypes
+from autotune.spec.expr import Expr
 from autotune.spec.plan import Planner
 from autotune.spec.signature import Parameter, kernels_in
 from autotune.spec.source import without_comments, words_in
@@ -126,4 +127,25 @@ def _disagreement(where: str, parameter: Parameter, slot: Slot) -> SpecError:
     return SpecError(
         f"{where}: args ({slot.name}): dtype is {slot.dtype}, but the kernel takes "
         f"'{parameter.type} {parameter.name}' and would read garbage; change the dtype"
+    )
+
+
+def with_required_group(rig: Rig, planner: Planner, size: Size) -> Planner:
+    """Narrow the local size to a `reqd_work_group_size` that only the compiler could work out."""
+    spec = planner.spec
+    if not spec.locals or "reqd_work_group_size" not in spec.source:
+        return planner
+    launch = planner.launch(size, planner.default(size))
+    try:
+        task = rig.task(spec.source, spec.kernel, launch)
+        required = rig.call("build", task=task)["resources"]["required_group"]
+    except Failure:
+        return planner
+    group = dict(zip(spec.locals, required or (), strict=False))
+    if not group or (not planner.null_allowed and launch.local_size == tuple(group.values())):
+        return planner
+    not_null = Expr("LOCAL_X > 0", spec.locals, spec.where)
+    params = spec.params | {name: (int(items),) for name, items in group.items()}
+    return Planner(
+        spec._replace(params=params, constraints=(*spec.constraints, not_null)), planner.device
     )

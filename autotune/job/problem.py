@@ -62,14 +62,24 @@ class Problem:
         spec, slots = planner.spec, planner.launch(size, config).slots
         check_room(planner, size, config)
         rng = np.random.default_rng(seed)
-        self._inputs = make_inputs(spec, size, slots, planner.scope(size, config), rng)
         self._slots, self._outputs = slots, {s.name: s for s in slots if s.role in OUTPUTS}
         # The fourth lane of a 3-vector holds anything.
         self._triples = {
             a.name for a in spec.arrays if a.type_at(spec.typed(size))[1] == 3
         } & self._outputs.keys()
         self._judged_here = bool(spec.finish or self._triples)
-        self._expected, precisions = self._reference(self._inputs)
+        # NaN matches NaN, and so proves nothing: a root or a logarithm gets positive inputs.
+        for signed in (True, False):
+            self._inputs = make_inputs(spec, size, slots, planner.scope(size, config), rng, signed)
+            self._expected, precisions = self._reference(self._inputs)
+            if not any(np.isnan(want.min()) for want in self._expected.values()):
+                break
+        else:
+            if not any(np.isfinite(want).any() for want in self._expected.values()):
+                raise SpecError(
+                    f"{spec.where}: reference: gives only NaN, so nothing could be checked; "
+                    "give the inputs a 'range' that suits it"
+                )
         scales = self._scales(rng)
         self._tolerances = {
             name: tolerance_for(want, precisions[name], spec.tolerance, scales.get(name, 0.0))
@@ -239,4 +249,6 @@ def _numeric(value: Any, where: str) -> Array:
         return np.stack([array.real, array.imag], axis=-1)
     if array.dtype.kind not in "biuf":
         raise SpecError(f"{where}: a result must be numbers, not {type(value).__name__}")
+    if not array.size:
+        raise SpecError(f"{where}: a result is empty")
     return array

@@ -16,7 +16,7 @@ from autotune.errors import DatabaseError
 from autotune.job.crown import Crowning
 from autotune.job.entry import make_entry
 from autotune.job.journal import Journal, journal_path, study_name
-from autotune.job.lint import lint
+from autotune.job.lint import lint, with_required_group
 from autotune.job.problem import Problem, check_room
 from autotune.job.result import Result, Timed
 from autotune.job.vet import Sanitizer
@@ -60,6 +60,11 @@ class Job:
         settings: Settings,
         progress: Progress,
     ) -> None:
+        for rig in rigs:
+            rig.hints = planner.spec.hints
+            rig.deadlines = Deadlines(settings.timeout or Deadlines().launch)
+        planner.check_size(size)
+        planner = with_required_group(rigs[0], planner, size)
         self.planner, self.size, self.rigs, self.roots, self.settings = (
             planner,
             size,
@@ -75,7 +80,6 @@ class Job:
         self._best_ms: float | None = None
         self._notes: list[str] = []
         self._foreign: list[Trial] = []
-        planner.check_size(size)
         self._baseline = planner.default(size)
         check_room(planner, size, self._baseline)
         self._space = make_space(planner, size, settings.seed)
@@ -106,9 +110,6 @@ class Job:
     def run(self, sanitizer: Sanitizer) -> Result:
         planner, size, rig, settings = self.planner, self.size, self.rig, self.settings
         self._tell("computing the reference")
-        for each in self.rigs:
-            each.hints = planner.spec.hints
-            each.deadlines = Deadlines(settings.timeout or Deadlines().launch)
         if not planner.spec.reference:
             self._notes.append(
                 "there is no reference: configs were checked against the default config"
@@ -160,6 +161,8 @@ class Job:
         self._first_build = self.rig.request(
             "build", task=self.rig.task(spec.source, spec.kernel, launch)
         )
+        if not self.rig.is_cpu:
+            self.rig.request("open", "fresh")
         for rig in self.rigs:
             if not rig.is_cpu and not rig.built:
                 for _ in range(min(rig.builders, len(self._builds))):
@@ -190,7 +193,7 @@ class Job:
             return "interrupted"
         finally:
             evaluator.abandon()
-            journal.survived({})
+            journal.landed()
             self.rig.stop.clear()
 
     def _first_trials(self, evaluator: DeviceEvaluator, journal: Journal) -> None:

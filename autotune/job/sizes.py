@@ -85,7 +85,7 @@ def miniature(planner: Planner, size: Size, config: Config) -> Size:
 
 
 def speck(planner: Planner, size: Size, config: Config) -> Size:
-    """A ragged size that is affordable on a simulator whatever the config."""
+    """A ragged size that a simulator can afford. Not prime, so that it splits into groups."""
     extents = [name for name, value in _numbers(size).items() if value > _SMALL]
-    values = {1: (1031,), 2: (19, 37), 3: (5, 9, 35)}.get(len(extents), (3, 5, 9))
+    values = {1: (1035,), 2: (21, 35), 3: (5, 9, 35)}.get(len(extents), (3, 5, 9))
     return nearest_valid(planner, size, config, _spread(extents, values))

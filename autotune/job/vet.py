@@ -7,11 +7,12 @@ import re
 from autotune.errors import DeviceError, SpecError
 from autotune.job import sizes
 from autotune.job.problem import Problem
+from autotune.launch import Launch
 from autotune.opencl.failure import Failure
 from autotune.spec.plan import Planner
 from autotune.trial import Config, Size, key_of, show
 from autotune.worker.link import Link
-from autotune.worker.rig import Deadlines, Rig, Task, connect, list_devices
+from autotune.worker.rig import Deadlines, Rig, connect, list_devices
 
 _AFFORDABLE, _SIMULABLE = 20_000, 1 << 20
 _SIMULATING = Deadlines(launch=15.0, build=30.0)
@@ -54,15 +55,14 @@ class Prober:
         # The first probe alone stops most failing configs. A GPU's builders can afford all at once.
         for batch in (usable[:1], usable[1:]) if rig.is_cpu else (usable,):
             futures = [p.start(rig, p.task(rig, config), "build", timed=False) for p in batch]
-            statuses = set()
+            wrong = False
             for problem, future in zip(batch, futures, strict=True):
                 try:
                     problem.judge(config, rig.result(future))
                 except Failure as failure:
-                    statuses.add(failure.status)
-            # A launch that is refused gives no wrong result: the runtime moves on to another
-            # config.
-            if statuses - {"constraints"} or (statuses and len(batch) == 1):
+                    # A refused launch gives no wrong result: the runtime moves on to another config.
+                    wrong |= failure.status != "constraints" or problem is usable[0]
+            if wrong:
                 return False
         return True
 
@@ -97,6 +97,8 @@ class Sanitizer:
             return "not run: install the 'sanitize' extra"
         like = sizes.miniature(planner, size, config)
         if sizes.elements(planner, like, config) <= _AFFORDABLE:
+            if not (launch := planner.launch(like, config)).local_size and max(_group(launch)) == 1:
+                self.run(planner, sizes.speck(planner, size, config), config, races_only=True)
             return self.run(planner, like, config)
         try:
             return self.run(planner, sizes.speck(planner, size, config), config)
@@ -106,7 +108,7 @@ class Sanitizer:
                 raise failure from None
             return verdict
 
-    def run(self, planner: Planner, size: Size, config: Config) -> str:
+    def run(self, planner: Planner, size: Size, config: Config, races_only: bool = False) -> str:
         if not (rig := self._simulator()):
             return "not run"
         if sizes.elements(planner, size, config) > _SIMULABLE:
@@ -123,7 +125,8 @@ class Sanitizer:
         }
         wrong, verdict = False, f"clean under Oclgrind at {show(size)}"
         try:
-            task = _grouped(problem.task(rig, config))
+            task = problem.task(rig, config)
+            task = task._replace(launch=task.launch._replace(local_size=_group(task.launch)))
             launch = problem.start(
                 rig, task, "sanitize", timed=False, env=env, deadlines=_SIMULATING
             )
@@ -136,7 +139,8 @@ class Sanitizer:
         finally:
             rig.link.drop(problem.item.key)
         if fault := _FAULT.search(output):
-            if wrong and "Invalid" in fault[1]:  # right on the device at the tuned size, so:
+            # It is right at the tuned size, so a stray access with a wrong result is this size's.
+            if (wrong or races_only) and "Invalid" in fault[1]:
                 return f"not run: the config does not work at {show(size)}"
             line = _LINE.search(output, fault.end())
             what = re.sub(
@@ -151,12 +155,10 @@ class Sanitizer:
             self._link.close()
 
 
-def _grouped(task: Task) -> Task:
+def _group(launch: Launch) -> tuple[int, ...]:
     """Left to choose, Oclgrind takes groups of one work item, which have no races to find."""
-    launch = task.launch
     limits = (64,) if len(launch.global_size) == 1 else (16, 4, 2)
-    divisors = (
+    return launch.local_size or tuple(
         max(group for group in range(1, limit + 1) if items % group == 0)
         for items, limit in zip(launch.global_size, limits, strict=False)
     )
-    return task._replace(launch=launch._replace(local_size=launch.local_size or tuple(divisors)))

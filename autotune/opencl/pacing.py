@@ -37,7 +37,7 @@ def measure(
     while True:
         drift = median(beside) / anchor_ms
         steady = max(abs(time / anchor_ms - 1) for time in beside) < _DEAD_BAND
-        time = min(own) if steady else steady_ratio(own, beside) * anchor_ms
+        time = median(own) if steady else steady_ratio(own, beside) * anchor_ms
         # It is dropped only if it is behind even by the slower of the anchor's samples around
         # each of its own. The first has none before it, so it gets the benefit of a halved clock.
         around = [2 * beside[0], *map(max, beside, beside[1:])]

@@ -9,7 +9,7 @@ from functools import cache
 
 import pyopencl as cl
 
-from autotune.errors import CallError, DeviceError
+from autotune.errors import DeviceError
 
 LEVELS = ("high", "normal", "low")
 # A hint's levels are the three numbers after its own.
@@ -35,15 +35,10 @@ def _query(function: str, *arguments: object) -> int | None:
     return None if failed else answer.value
 
 
-def context(device: cl.Device, hints: Mapping[str, str] | None = None) -> cl.Context:
-    """A context on `device` with those of the Qualcomm hints that it supports.
-
-    Pass a spec's hints to run a kernel as it was tuned: `{"performance": "high"}`.
-    """
+def context(device: cl.Device, hints: Mapping[str, str]) -> cl.Context:
+    """A context on `device` with those of the Qualcomm hints that it supports."""
     properties: list[int] = []
-    for name, level in (hints or {}).items():
-        if name not in _HINTS or level not in LEVELS:
-            raise CallError(f"hints: {' and '.join(_HINTS)} may each be {', '.join(LEVELS)}")
+    for name, level in hints.items():
         extension, key = _HINTS[name]
         if extension in device.extensions.split():
             properties += [key, key + 1 + LEVELS.index(level)]

@@ -180,7 +180,7 @@ def _values(name: str, data: Any, where: str) -> tuple[Value, ...]:
             value = value.strip()
             if isinstance(number := yamlio.scalar(value), int):
                 value = number
-            elif re.search(r"[^ -~]|[\"'\\]", value) or (
+            elif re.search(r"[^ -~]|[\"'\\]|.{1000}", value) or (
                 data == value and re.search("[, ]", value)
             ):
                 raise SpecError(f"{where}: write a list of numbers or plain words, as in [1, 2, 4]")

@@ -166,3 +166,28 @@ def test_a_long_sum_passes(tmp_path, dtype):
     assert autotune.tune(
         write_spec(tmp_path, source=source, returns="x.sum(axis=0)", **keys), trials=1
     )[0].best
+
+
+def test_a_race_is_found_at_a_prime_size_with_the_driver_s_own_groups(tmp_path):
+    body = FAULTS["race"][0]
+    spec = write_spec(tmp_path, body, sizes=[{"n": 20483}], constraints=["not LOCAL_X > 0"])
+    (result,) = autotune.tune(spec)
+    assert result.best.config == {"BAD": 0, "LOCAL_X": None}
+
+
+def test_a_reference_that_is_nan_for_negative_inputs_still_checks(tmp_path):
+    body = "if (i < n) y[i] = BAD ? NAN : triple(sqrt(x[i]) + sqrt(x[0] * x[1] * x[n - 1]));"
+    spec = write_spec(
+        tmp_path,
+        body,
+        returns="3 * (x**0.5 + (x[0] * x[1] * x[-1]) ** 0.5) + 0 * np.log(x).sum()",
+        sizes=[{"n": 999}],
+    )
+    assert autotune.tune(spec)[0].best.config["BAD"] == 0
+    with pytest.raises(autotune.AutotuneError, match="only NaN"):
+        autotune.tune(write_spec(tmp_path, returns="x * np.nan"))
+
+
+def test_an_overrun_that_only_padding_shows_still_costs_its_family_the_crown(tmp_path):
+    spec = write_spec(tmp_path, "if (BAD || i < n) y[i] = triple(x[min(i, n - 1)]);")
+    assert autotune.tune(spec)[0].best.config["BAD"] == 0

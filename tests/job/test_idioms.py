@@ -85,6 +85,12 @@ IDIOMS = {
         "params": None,
         "local size": (21,),
     },
+    "required size through a macro": {
+        "source": "#define GROUP(x) __attribute__((reqd_work_group_size(x, 1, 1)))\n"
+        f"constant int unused = 0; GROUP(35) {HEAD} {PLAIN}",
+        "params": None,
+        "local size": (35,),
+    },
     "required size from a param": {
         "source": f"__attribute__((reqd_work_group_size(WG, 1, 1))) {HEAD} {PLAIN}",
         "params": {"WG": [24]},

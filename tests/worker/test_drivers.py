@@ -102,7 +102,7 @@ def test_qualcomm_s_hints_go_only_to_its_devices(tmp_path, standin, monkeypatch,
     wanted = ["hint 40c2 40c5", "hint 40c9 40ca"] * (kind == "adreno")
     assert sorted(set(tuner := standin("hint"))) == wanted
     assert ("ARM_BATCH_MODIFIER" in result.best.config) == (kind == "mali")
-    call_in_a_program(spec, f"autotune.context(device, {hints})")
+    call_in_a_program(spec, f"autotune.context(device, {str(spec)!r})")
     assert standin("hint")[len(tuner) :] == wanted
 
 
