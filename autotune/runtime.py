@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autotune.db import find, store
-from autotune.errors import NotTunedError
+from autotune.errors import DeviceError, NotTunedError
 from autotune.launch import Launch
 from autotune.opencl.device import Device
 from autotune.spec.plan import Planner
@@ -122,8 +122,16 @@ def load(
     return Kernel(read, queue, store.locate(db, read.folder), strict)
 
 
-def context(device: cl.Device, spec: SpecLike) -> cl.Context:
-    """A context like the one that the spec is tuned in: with its Qualcomm hints, on an Adreno."""
-    from autotune.opencl import vendor
+def context(device: Any = None, spec: SpecLike | None = None) -> cl.Context:
+    """A context like the tuner's: on the same default device, and with the spec's Qualcomm hints.
 
-    return vendor.context(device, read_spec(spec).hints)
+    `device` is as for `lookup`.
+    """
+    from autotune.opencl import vendor
+    from autotune.opencl.discover import all_devices, described
+
+    wanted, handles = _device(device), all_devices()
+    same = sorted((h for h in handles if described(h) == wanted), key=lambda h: h != device)
+    if not same:
+        raise DeviceError(f"this process does not see the device {wanted.device_name}")
+    return vendor.context(same[0], read_spec(spec).hints if spec else {})

@@ -11,7 +11,6 @@ import numpy as np
 import pyopencl as cl
 from kernel_tuner.backends.opencl import OpenCLFunctions
 
-from autotune.opencl import pocl
 from autotune.opencl.discover import all_devices, describe
 from autotune.spec.read import read_spec
 
@@ -29,7 +28,7 @@ def main():
     np.random.seed(options.seed)
 
     spec, handle = read_spec(options.spec), all_devices()[options.device]
-    pocl.prepare(handle, describe(handle))
+    describe(handle)  # which lets PyPI's PoCL build on a new CPU
     size = spec.sizes[0]
     shape, rng = [size[name] for name in ("depth", "height", "width")], np.random.default_rng(0)
     volume, weights = rng.random(shape, np.float32), rng.random((size["k"],) * 3, np.float32)

@@ -5,6 +5,7 @@ import pyopencl as cl
 import pytest
 from hypothesis import settings
 
+import autotune
 from autotune.opencl.discover import all_devices, described
 from autotune.worker.rig import open_rig
 from tests.support import drivers
@@ -42,9 +43,8 @@ def device():
 
 @pytest.fixture(scope="session")
 def queue(device):
-    handle = next(handle for handle in all_devices() if described(handle) == device)
     return cl.CommandQueue(
-        cl.Context([handle]), properties=cl.command_queue_properties.PROFILING_ENABLE
+        autotune.context(device), properties=cl.command_queue_properties.PROFILING_ENABLE
     )
 
 

@@ -99,7 +99,7 @@ def measure(
         return min(stopwatch.sample(task, batch).kernel for _ in range(5))
 
     cpu, slow = device.kind == "cpu", device.kind == "simulator"
-    lanes = max(device.preferred_vector_width, 1)
+    lanes = max(device.preferred_vector_width, queue.device.native_vector_width_float, 1)
     options = [f"-DV=float{16 if cpu else 4}", f"-DW=float{lanes if lanes > 1 else ''}"]
     program = Program(queue, device, _SOURCE, options)
     room = min(

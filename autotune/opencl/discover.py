@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import pyopencl as cl
 
 from autotune.errors import CallError
-from autotune.opencl import vendor
+from autotune.opencl import pocl, vendor
 from autotune.opencl.device import Device
 
 T = TypeVar("T")
@@ -29,11 +29,12 @@ def all_devices() -> list[cl.Device]:
 
 
 def describe(device: Any) -> Device:
+    """Every use of a device starts here, so this is also where one is made ready to build."""
     platform, extensions = device.platform, device.extensions.split()
     kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
     kind = next((name for bit, name in kinds.items() if device.type & bit), "other")
     amd = "cl_amd_device_attribute_query" in extensions
-    return Device(
+    found = Device(
         device_name=device.name,
         board_name=ask(lambda: device.board_name_amd, "") if amd else "",
         device_vendor=device.vendor,
@@ -59,6 +60,8 @@ def describe(device: Any) -> Device:
         batch_modifier="cl_arm_scheduling_controls" in extensions
         and vendor.takes_batch_modifier(device),
     )
+    pocl.name_the_cpu(device, found)
+    return found
 
 
 def _nonuniform_option(device: Any, extensions: list[str]) -> str:

@@ -22,17 +22,18 @@ _MODELS = {
 }
 
 
-def prepare(handle: cl.Device, device: Device) -> None:
-    """Refuse to abort for lack of a linker, and name a CPU that is newer than its LLVM.
-
-    LLVM 14 calls such a CPU "generic" and then fails every build with "unknown target CPU". That
-    PoCL has no setting for the name, so we point its device record at the best model it does know.
-    """
-    if not device.is_embedded_pocl:
-        return
-    if not shutil.which("ld"):
+def require_linker(device: Device) -> None:
+    """Before a build. Without a linker, it would abort the process."""
+    if device.is_embedded_pocl and not shutil.which("ld"):
         raise DeviceError(f"PoCL needs the linker 'ld' on PATH; {advice('linker')}")
-    if not device.device_version.endswith("x86_64-unknown-linux-gnu-generic"):
+
+
+def name_the_cpu(handle: cl.Device, device: Device) -> None:
+    """LLVM 14 calls a newer CPU "generic", and then fails each build with "unknown target CPU".
+
+    That PoCL has no setting for the name, so we point its device record at a model that it knows.
+    """
+    if not (device.is_embedded_pocl and device.device_version.endswith("linux-gnu-generic")):
         return
     if b"/libpocl-21062cec.so" not in Path("/proc/self/maps").read_bytes():
         return  # another build, whose record may be laid out differently

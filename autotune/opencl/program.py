@@ -45,7 +45,7 @@ class Program:
         binary: bytes | None = None,
     ) -> None:
         self._handle, self.device = queue.device, device
-        pocl.prepare(self._handle, device)
+        pocl.require_linker(device)
         # pyopencl's own Program would add a second cache, warnings, and lose a failed build's log.
         create: Any = cl._cl._Program
         flags = [*options, *["-cl-nv-verbose"] * device.has("cl_nv_compiler_options")]

@@ -179,7 +179,7 @@ def drift(result: Json) -> Figure | None:
 
 def spills(result: Json) -> Figure | None:
     trials = [trial for trial in _timed(result) if "spill_bytes" in trial]
-    if not trials:
+    if not any(trial["spill_bytes"] for trial in trials):
         return None
     figure, axes = _axes("bytes spilled per work item", "time (ms)")
     times = [trial["time_ms"] for trial in trials]

@@ -18,7 +18,7 @@ from autotune.errors import AutotuneError, DeviceError, SpecError
 from autotune.job.audit import known_ceilings, measure_ceilings
 from autotune.opencl.device import Device
 from autotune.opencl.failure import Failure
-from autotune.report.terminal import duration, gain
+from autotune.report.terminal import duration, gain, headline
 from autotune.trial import show
 from autotune.worker.rig import open_rig
 
@@ -29,7 +29,11 @@ _PANELS = (
     ("progress", "Progress of the search", "No config was timed."),
     ("roofline", "Roofline", "The device's ceilings are unknown: run `autotune doctor` on it."),
     ("drift", "Clock drift", "No config was timed."),
-    ("spills", "Register spills", "This driver does not report spills."),
+    (
+        "spills",
+        "Register spills",
+        "The driver reported no spills. Only those of NVIDIA and Intel do.",
+    ),
     ("failures", "Failures by cause", "No config failed."),
 )
 
@@ -72,7 +76,7 @@ def _causes(result: Json) -> str:
     causes: dict[tuple[str, str], list[str]] = {}
     for trial in result["trials"]:
         if trial["status"] != "correct":
-            line = trial.get("message", "").partition("\n")[0][:200]
+            line = headline(trial.get("message", ""))[:200]
             causes.setdefault(
                 (trial["status"], re.sub(r"/\S+|-?[\d.,e-]*\d", "", line)), []
             ).append(line)

@@ -64,6 +64,12 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() or char == "\n" else " " for char in text)
 
 
+def headline(message: str) -> str:
+    """A build log's first error, or any other message's first line."""
+    lines = message.splitlines() or [""]
+    return next((line for line in lines if "error" in line), lines[0])
+
+
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
@@ -125,7 +131,7 @@ def summary(result: Result) -> str:
     )
     for status in result.failures:
         first = next(trial for trial in result.trials if trial.status == status)
-        lines = first.message.splitlines()[: 1 if result.best else 30]
+        lines = [headline(first.message)] if result.best else first.message.splitlines()[:30]
         rows.append((f"  {status}", f"{show(first.config)}: " + "\n".join(lines)))
     rows += [("note", note) for note in result.notes]
     rows.append(("file", result.file or "not written"))

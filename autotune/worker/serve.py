@@ -81,7 +81,9 @@ class Server:
         handle = all_devices()[index]
         self.device = describe(handle)
         profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self.queue = cl.CommandQueue(vendor.context(handle, hints), handle, profiling)
+        # Held, as Intel's runtime disowns a context that only a queue refers to.
+        self._context = vendor.context(handle, hints)
+        self.queue = cl.CommandQueue(self._context, handle, profiling)
         self.stopwatch = Stopwatch(self.device, partial(self._arm, "launch"))
         self._builds: OrderedDict[str, Build] = OrderedDict()
         self._benches: dict[str, Workbench] = {}

@@ -21,7 +21,7 @@ def test_the_page_shows_its_charts_and_keeps_text_as_text(tmp_path):
     cli("report", cwd=tmp_path)
     assert "y[11] is nan" in (tmp_path / "report.html").read_text()
     for trial in data["results"][0]["trials"]:
-        trial |= {"message": MARKUP, "spill_bytes": 0}
+        trial |= {"message": MARKUP, "spill_bytes": 8}
         trial["config"][MARKUP] = trial["config"]["LOCAL_X"]
     (tmp_path / "run.json").write_text(json.dumps(data))
     cli("report", "run.json", cwd=tmp_path)
