@@ -13,6 +13,8 @@ Doubles = NDArray[np.float64]
 
 _OFFSET_VARIANCE = 1.5
 _LEAST_NOISE = 1e-3
+_DOUBT = 0.5
+"""How many deviations below its forecast a running config is taken to score."""
 _MARGIN = 0.33
 """Gains smaller than this, in the scores' deviations, are not looked for."""
 
@@ -118,21 +120,23 @@ class Model:
 class Forecast:
     """What the model expects of some candidates.
 
-    `known` holds the observed points, then the running ones. Those are taken to score as
-    predicted, which leaves the means alone and spreads a batch out.
+    `known` holds the observed points, then the running ones. Those are taken to disappoint a
+    little, which spreads a batch out.
     """
 
     def __init__(self, model: Model, known: Points, observed: Doubles, candidates: Points) -> None:
         self._kernel = kernel = model.kernel()
-        self._candidates, self._mean, self._best = candidates, candidates.belief, 0.0
+        self._candidates, self._best = candidates, candidates.belief.max(initial=0)
         self._explained = np.zeros((len(candidates.belief), 0), np.float32)
         if len(known.belief):
             whitener = kernel.whitener(known).astype(np.float32)
             self._explained = kernel.between(candidates, known) @ whitener.T
-        if count := len(observed):
+        count = len(observed)
+        self._mean = candidates.belief - _DOUBT * self._explained[:, count:].sum(axis=1)
+        if count:
             residuals = _residuals(known, observed).astype(np.float32)
             whitened = whitener[:count, :count] @ residuals
-            self._mean = self._mean + self._explained[:, :count] @ whitened
+            self._mean += self._explained[:, :count] @ whitened
             self._best = (residuals + known.belief[:count]).max()
         self._variance = candidates.effects**2 @ kernel.variances
         self._variance += kernel.amplitude + _OFFSET_VARIANCE
@@ -147,6 +151,7 @@ class Forecast:
             shared -= earlier * earlier[index]
         shared /= np.sqrt(max(self._variance[index], 0) + self._kernel.noise)
         self._assumed.append(shared)
+        self._mean -= _DOUBT * shared
         self._variance -= shared**2
 
     def gains(self) -> Doubles:
