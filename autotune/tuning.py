@@ -19,15 +19,16 @@ from autotune import paths
 from autotune.db import store
 from autotune.db.specs import remember_spec
 from autotune.errors import DatabaseError, SpecError, suggest
+from autotune.job.explore import Settings
 from autotune.job.result import Result
-from autotune.job.run import Job, Settings
+from autotune.job.run import run_job
 from autotune.job.vet import Sanitizer
 from autotune.spec.fields import listed
 from autotune.spec.model import Spec
 from autotune.spec.plan import Planner
 from autotune.spec.read import SpecLike, read_spec
 from autotune.trial import Size, Trial, show
-from autotune.worker.rig import Interrupted, Rig, open_rigs, selector
+from autotune.worker.rig import Rig, open_rigs, selector
 
 STRATEGIES = ("auto", "exhaustive", "random", "tpe")
 Progress = Callable[[str, str, Sequence[Trial], float | None], None]
@@ -122,7 +123,7 @@ def _tune_all(
             groups.setdefault((rig.device.hardware, rig.device.driver), []).append(rig)
         for spec, size in work:
             Planner(spec, rigs[0].device).check_size(size)
-        with _catching_ctrl_c(rigs) as stopping:
+        with _catching_ctrl_c() as stopping:
             run = partial(_tune_group, work, db, settings, end, stopping, progress, len(groups) > 1)
             # Two runtimes on one CPU would time each other, so they take turns.
             lanes: dict[object, list[list[Rig]]] = {}
@@ -140,7 +141,7 @@ def _tune_all(
                 finally:
                     stopping.set()
                     for rig in rigs:
-                        rig.stop.set()
+                        rig.abort.set()
 
 
 def _tune_group(
@@ -168,24 +169,21 @@ def _tune_group(
             tell = partial(progress, title) if progress else lambda *_: None
             roots = store.locate(db, spec.folder)
             remember_spec(roots[0], spec)
-            job = Job(
-                Planner(spec, device), size, rigs, roots, replace(settings, seconds=share), tell
+            own = replace(settings, seconds=share)
+            results.append(
+                run_job(Planner(spec, device), size, rigs, roots, own, sanitizer, stopping, tell)
             )
-            with suppress(Interrupted):
-                results.append(job.run(sanitizer))
     return results
 
 
 @contextmanager
-def _catching_ctrl_c(rigs: list[Rig]) -> Iterator[threading.Event]:
+def _catching_ctrl_c() -> Iterator[threading.Event]:
     """The first Ctrl-C ends the searches. The second raises, as usual."""
     stopping = threading.Event()
 
     def on_ctrl_c(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         stopping.set()
-        for rig in rigs:
-            rig.stop.set()
 
     if threading.current_thread() is not threading.main_thread():
         yield stopping

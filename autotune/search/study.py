@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -99,7 +99,7 @@ class Search:
                 return Tpe(ledger, rng)
         return Auto(ledger, rng, hints, evaluator.builders, self._budget.trials)
 
-    def run(self) -> Iterator[Trial]:
+    def run(self) -> Generator[Trial, None, None]:
         """Yield each of this evaluator's trials as it arrives."""
         with self._shared or nullcontext():
             self.stopped = yield from self._trials()

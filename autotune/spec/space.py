@@ -60,7 +60,7 @@ class Space:
 
     def one_per_build(self, limit: int) -> list[Config]:
         """A config of each build, as far as an even sample of the rows shows them."""
-        rows = self.rows[:: len(self.rows) // (20 * limit) + 1]
+        rows = self.rows[:: len(self.rows) // 20_000 + 1]
         builds = rows[:, [self.names.index(name) for name in self.build_names]]
         firsts = np.unique(builds, axis=0, return_index=True)[1] if self.build_names else [0]
         return [self.config(row) for row in rows[firsts[:limit]]]

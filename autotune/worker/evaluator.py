@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from threading import Event
 from typing import Any, Protocol, cast
 
 from autotune.opencl.failure import Failure
@@ -168,12 +169,14 @@ class DeviceEvaluator:
         subject: Subject,
         on_launch: Callable[[list[Config]], None],
         on_trial: Callable[[Trial], None],
+        stop: Event,
     ) -> None:
+        self._stop = stop
         self.subject, self.on_launch, self.on_trial = subject, on_launch, on_trial
         self._lanes = [_Lane(rig, self) for rig in rigs]
         self._began = time.perf_counter()
         self._anchor: tuple[Task, float] | None = None
-        self._best_ms = float("inf")
+        self.best_ms: float | None = None
 
     @property
     def builders(self) -> int:
@@ -190,7 +193,7 @@ class DeviceEvaluator:
     def learn(self, trial: Trial) -> None:
         """Take note of a trial, which may be from an earlier run."""
         if trial.time_ms:
-            self._best_ms = min(self._best_ms, trial.time_ms)
+            self.best_ms = min(self.best_ms or trial.time_ms, trial.time_ms)
             if not self._anchor or trial.time_ms * _NEW_ANCHOR < self._anchor[1]:
                 self._anchor = self.subject.task(self._lanes[0].rig, trial.config), trial.time_ms
 
@@ -199,7 +202,7 @@ class DeviceEvaluator:
             return self.subject.start(rig, task)
         anchor, anchor_ms = self._anchor
         return self.subject.start(
-            rig, task, anchor=anchor, anchor_ms=anchor_ms, best_ms=self._best_ms
+            rig, task, anchor=anchor, anchor_ms=anchor_ms, best_ms=self.best_ms
         )
 
     def submit(self, configs: Sequence[Config]) -> None:
@@ -221,7 +224,7 @@ class DeviceEvaluator:
             futures = [future for lane in self._lanes for future in lane.futures()]
             if done or not futures:
                 return done
-            self._lanes[0].rig.wait(futures)
+            self._lanes[0].rig.wait(futures, self._stop)
 
     def abandon(self) -> None:
         """Drop whatever is in flight."""

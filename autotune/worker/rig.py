@@ -22,7 +22,7 @@ _BUILDER_BYTES = 1 << 30
 
 
 class Interrupted(AutotuneError):
-    """The rig's `stop` was set during a wait."""
+    """A wait was given up, after a Ctrl-C."""
 
 
 class Deadlines(NamedTuple):
@@ -46,7 +46,8 @@ class Rig:
         self.link, self.index, self.device = link, index, device
         self.hints: Mapping[str, str] = {}
         self.deadlines = Deadlines()
-        self.stop = threading.Event()
+        self.abort = threading.Event()
+        """Ends every wait, in whichever thread."""
         self.built: set[str] = set()
         """The builds that need no builder again, whatever the size."""
         self._sources: dict[str, Item] = {}
@@ -100,10 +101,12 @@ class Rig:
         }
         return self.link.request(header, items)
 
-    def wait(self, futures: Collection[Future[Message]]) -> None:
+    def wait(
+        self, futures: Collection[Future[Message]], stop: threading.Event | None = None
+    ) -> None:
         """Until one of them is done."""
         while not wait(futures, 0.1, FIRST_COMPLETED).done:
-            if self.stop.is_set():
+            if self.abort.is_set() or (stop and stop.is_set()):
                 raise Interrupted
 
     def result(self, future: Future[Message]) -> Message:

@@ -34,6 +34,7 @@ class Build(NamedTuple):
     program: Program
     kernel: cl.Kernel
     resources: Resources
+    compile_ms: float
     warm: set[object]
     """The local sizes that it has been launched with."""
 
@@ -107,6 +108,7 @@ class Server:
     def _build(self, key: str, source: str, options: tuple[str, ...]) -> Build:
         if key not in self._builds:
             self._arm("build")
+            start = time.perf_counter()
             text, name = (self._store[source][0][field] for field in ("text", "kernel"))
             facts, binary = self._store.get(key, ({}, [b""]))
             program = Program(self.queue, self.device, text, options, bytes(binary[0]))
@@ -115,7 +117,9 @@ class Server:
                 resources = resources._replace(
                     **{f: known[f] for f in ("registers", "spill_bytes")}
                 )
-            self._builds[key] = Build(program, program.kernel(name), resources, set())
+            self._builds[key] = Build(
+                program, program.kernel(name), resources, (time.perf_counter() - start) * 1e3, set()
+            )
             if len(self._builds) > _MAX_BUILDS:
                 self._builds.popitem(last=False)
             self._arm("open")
@@ -182,11 +186,10 @@ class Server:
 
     def op_build(self, task: list[Any], share: bool = False) -> Message:
         """Build. With `share`, leave the result where the worker that launches will find it."""
-        start, new = time.perf_counter(), task[0] not in self._builds
         build, launch = self._unpack(task)
         reply = {
             "resources": build.resources._asdict(),
-            "compile_ms": new * (time.perf_counter() - start) * 1e3,
+            "compile_ms": build.compile_ms,
         }
         if share and not self.device.is_pocl:
             del self._builds[task[0]]
@@ -219,9 +222,7 @@ class Server:
         outputs: bool = False,
     ) -> Message:
         """Check one config and time it. With `outputs` they are sent back for the host to judge."""
-        start, new = time.perf_counter(), task[0] not in self._builds
         build, launch = self._unpack(task)
-        compile_ms = new * (time.perf_counter() - start) * 1e3
         check_limits(launch, build.resources, self.device)
         bench = self._bench(problem)
         job = bench.job(build.kernel, launch)
@@ -231,7 +232,7 @@ class Server:
         self._arm("jit")
         event = bench.check(job, partial(self._first_wait, build, launch))
         blobs = list(job.outputs().values()) if outputs else []
-        reply = {"compile_ms": compile_ms, "spill_bytes": build.resources.spill_bytes}
+        reply = {"compile_ms": build.compile_ms, "spill_bytes": build.resources.spill_bytes}
         if timed:
             first = event_ms(event) if warm else 0.0
             if first < max(pacing.HOPELESS * best_ms, 1.0):

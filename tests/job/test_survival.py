@@ -99,3 +99,30 @@ def test_several_sizes_and_the_trial_limit(tmp_path):
         ({"n": 77}, 3),
     ]
     assert results[0]["trials"][0]["config"] == {"BAD": 0, "LOCAL_X": None}
+
+
+def test_ctrl_c_in_the_final_still_stores_the_winner(tmp_path):
+    def press(title, step, trials, best_ms):
+        if step == "final":
+            signal.raise_signal(signal.SIGINT)
+
+    (result,) = autotune.tune(write_spec(tmp_path), [{"n": 5000}, {"n": 6000}], progress=press)
+    assert result.file and result.size == {"n": 5000}
+
+
+def test_two_commands_share_a_study(tmp_path):
+    spec = write_spec(tmp_path, params={"BAD": [0, 1], "LOCAL_X": [4, 8, 16, 32, 64]})
+    words = command(
+        "run",
+        spec,
+        "--strategy",
+        "exhaustive",
+        "--json",
+        "--storage",
+        f"sqlite:///{tmp_path}/study.db",
+    )
+    runs = [subprocess.Popen(words, stdout=subprocess.PIPE) for _ in range(2)]
+    results = [json.loads(run.communicate()[0])["results"][0] for run in runs]
+    tried = [str(trial["config"]) for result in results for trial in result["trials"]]
+    assert len(set(tried)) == 12 and len(tried) <= 14  # each runs the baseline and the stored best
+    assert all(result["best"]["config"]["BAD"] == 1 for result in results)

@@ -1,0 +1,173 @@
+"""The trials of one job: those of earlier runs, the baseline, and the search."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from threading import Event
+
+from autotune.job.journal import Journal, study_name
+from autotune.job.problem import Problem
+from autotune.opencl.failure import Failure
+from autotune.spec.space import Space
+from autotune.trial import Config, Trial, key_of
+from autotune.worker.evaluator import DeviceEvaluator, failed_trial
+from autotune.worker.rig import Deadlines, Interrupted, Rig
+
+_CPU_SEARCH_S, _GPU_SEARCH_S = 35.0, 18.0
+"""The default length of a search, unless slow launches or builds call for more."""
+_MAX_DEFAULT_S = 600.0
+_SAME_FAILURES = 8
+_MAX_BUILDS = 1000
+_FOREIGN_LEADERS = 20
+
+
+@dataclass(frozen=True)
+class Settings:
+    strategy: str = "auto"
+    trials: int | None = None
+    seconds: float | None = None
+    timeout: float | None = None
+    seed: int = 0
+    storage: str | None = None
+    fresh: bool = False
+
+
+class Exploration:
+    """`on_trial` is told the trials so far and the best time. Setting `stop` ends it early."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        rigs: Sequence[Rig],
+        journal: Journal,
+        settings: Settings,
+        stop: Event,
+        on_trial: Callable[[Sequence[Trial], float | None], None],
+    ) -> None:
+        self._problem, self._rigs, self._journal = problem, rigs, journal
+        self._settings, self._stop, self._on_trial = settings, stop, on_trial
+        self._evaluator = DeviceEvaluator(rigs, problem, journal.launching, self._record, stop)
+        self.trials = [trial for trial in journal.trials.values() if self._allows(trial.config)]
+        """In the order tried."""
+        self.resumed = len(self.trials)
+        self._places = {key_of(trial.config): at for at, trial in enumerate(self.trials)}
+        self._spent = len(journal.unfinished & self._places.keys())
+        self._foreign: list[Trial] = []
+        self._launch_s = self._build_s = 0.0
+        for trial in self.trials:
+            self._learn(trial)
+            self._evaluator.learn(trial)
+
+    def _allows(self, config: Config) -> bool:
+        planner, size = self._problem.planner, self._problem.size
+        return planner.admit(config) == config and not planner.broken_rule(size, config)
+
+    def _record(self, trial: Trial) -> None:
+        self._places[key_of(trial.config)] = len(self.trials)
+        self.trials.append(trial)
+        self._spent += 1
+        self._journal.add(trial)
+        self._learn(trial)
+        self._on_trial(self.trials, self._evaluator.best_ms)
+
+    def _learn(self, trial: Trial) -> None:
+        """Deadlines follow the baseline, or else the first correct config."""
+        if trial.time_ms and not self._launch_s:
+            self._launch_s, self._build_s = trial.time_ms / 1e3, trial.compile_ms / 1e3
+            launch = self._settings.timeout or 1 + 20 * self._launch_s
+            for rig in self._rigs:
+                rig.deadlines = Deadlines(launch, 30 + 20 * self._build_s)
+
+    def run(
+        self,
+        space: Space,
+        first: Sequence[Config],
+        hints: Sequence[Sequence[Config]],
+        end: float | None,
+    ) -> str:
+        """Try `first`, then search until `end` on the monotonic clock. Returns why it stopped."""
+        try:
+            # One at a time, so that a config which takes the machine down is known.
+            for config in (*first, *self._journal.suspects()):
+                if key_of(config) not in self._places and self._allows(config):
+                    self._try_alone(config)
+            return self._search(space, hints, end)
+        except Interrupted:
+            return "interrupted"
+        finally:
+            self._evaluator.abandon()
+            self._journal.landed()
+
+    def _try_alone(self, config: Config) -> None:
+        if self._journal.condemned(config):
+            self._record(Trial(config, "runtime", message="the run died twice while this ran"))
+        else:
+            self._evaluator.submit([config])
+            self._evaluator.collect()
+
+    def _seconds(self, end: float | None) -> float | None:
+        """The limit on the evaluator's clock."""
+        rig, settings = self._rigs[0], self._settings
+        if end is not None:
+            # The final launches the baseline eight times or so.
+            return self._evaluator.elapsed() + end - time.monotonic() - 8 * self._launch_s
+        if settings.trials or settings.strategy == "exhaustive":
+            return None
+        needed = min(max(100 * self._launch_s, 40 * self._build_s / rig.builders), _MAX_DEFAULT_S)
+        return max(_CPU_SEARCH_S if rig.is_cpu else _GPU_SEARCH_S, needed)
+
+    def _search(self, space: Space, hints: Sequence[Sequence[Config]], end: float | None) -> str:
+        from autotune.search.study import Budget, Search
+
+        problem, rig, settings = self._problem, self._rigs[0], self._settings
+        builds = space.one_per_build(_MAX_BUILDS)
+        inherited = builds if len(rig.built) > self._spent else []  # from an earlier size
+        left = settings.trials and max(0, settings.trials - self._spent)
+        search = Search(
+            space,
+            self._evaluator,
+            Budget(settings.strategy, left, self._seconds(end), settings.seed),
+            earlier=list(self.trials),
+            hints=hints,
+            built=[config for config in inherited if problem.task(rig, config).build in rig.built],
+            storage=settings.storage,
+            name=study_name(problem.planner, problem.size),
+            cancelled=self._stop.is_set,
+        )
+        with closing(search.run()) as steps, suppress(Interrupted):
+            for _ in steps:
+                if not self._launch_s and self._all_fail_alike(len(builds)):
+                    return "the first configs all failed the same way"
+        self._foreign = sorted(
+            (t for t in search.others() if t.time_ms), key=lambda t: t.time_ms or 0
+        )
+        return search.stopped
+
+    def _all_fail_alike(self, builds: int) -> bool:
+        """It takes several builds, or one bad value of a param would end the run."""
+        failed = [trial for trial in self.trials if trial.status != "constraints"]
+        if len(failed) < _SAME_FAILURES or len({trial.status for trial in failed}) > 1:
+            return False
+        planner, size = self._problem.planner, self._problem.size
+        return len({planner.options(size, t.config) for t in failed}) >= min(builds, _SAME_FAILURES)
+
+    def entrants(self) -> list[Trial]:
+        """For the final: our trials, and the best of other machines on a shared study."""
+        foreign = self._foreign[:_FOREIGN_LEADERS]
+        return self.trials + [
+            t for t in foreign if key_of(t.config) not in self._places and self._allows(t.config)
+        ]
+
+    def disqualify(self, config: Config, failure: Failure) -> None:
+        self._journal.add(trial := failed_trial(config, failure))
+        if (place := self._places.get(key_of(config))) is not None:
+            self.trials[place] = trial
+
+    def listed(self) -> tuple[list[Trial], int]:
+        """No more trials than were asked for, leaving out the oldest; and how many are resumed."""
+        limit = self._settings.trials or len(self.trials)
+        surplus = min(max(0, len(self.trials) - limit), self.resumed)
+        return self.trials[surplus : surplus + limit], self.resumed - surplus
