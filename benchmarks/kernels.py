@@ -23,6 +23,7 @@ from peers import LIBRARIES, Runner
 import autotune
 from autotune.launch import INPUTS, OUTPUTS
 from autotune.opencl.discover import all_devices, described
+from autotune.opencl.pocl import pin_threads
 from autotune.spec.plan import Planner
 from autotune.worker.rig import open_rigs
 
@@ -237,6 +238,7 @@ def main() -> None:
         help="first tune each row, for the default time or for this long",
     )
     options = parser.parse_args()
+    pin_threads()
 
     with open_rigs([options.device]) as rigs:
         device = rigs[0].device

@@ -16,7 +16,7 @@ from autotune.trial import Config, Trial, key_of
 from autotune.worker.evaluator import DeviceEvaluator, failed_trial
 from autotune.worker.rig import Deadlines, Interrupted, Rig
 
-_CPU_SEARCH_S, _GPU_SEARCH_S = 35.0, 18.0
+_CPU_SEARCH_S, _GPU_SEARCH_S = 30.0, 18.0
 """The default length of a search, unless slow launches or builds call for more."""
 _MAX_DEFAULT_S = 600.0
 _SAME_FAILURES = 8

@@ -6,12 +6,13 @@ both, so their ratio holds still.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from statistics import median
 
 HOPELESS = 4.0
 """This far behind the best, not even a halved clock hides a contender."""
-_MAX_PAIRS = 9
+_MAX_PAIRS = 7
 _SPEND_MS = 250.0
 _DEAD_BAND = 0.03
 
@@ -33,6 +34,20 @@ def measure(
     """A config's time at the anchor's clock, and the drift now. `first_ms` is a warm sample."""
     if first_ms / drift > HOPELESS * best_ms:
         return first_ms / drift, drift
+    time, drift = _race(first_ms, sample, anchor, anchor_ms, best_ms)
+    if time < 0.95 * best_ms:
+        # The luck that made it look best must not enter its time: later ones are measured by it.
+        return _race(sample(), sample, anchor, anchor_ms, math.inf)
+    return time, drift
+
+
+def _race(
+    first_ms: float,
+    sample: Callable[[], float],
+    anchor: Callable[[], float],
+    anchor_ms: float,
+    best_ms: float,
+) -> tuple[float, float]:
     own, beside = [first_ms], [anchor()]
     while True:
         drift = median(beside) / anchor_ms
@@ -44,7 +59,7 @@ def measure(
         ratios = [mine / other for mine, other in zip(own, around, strict=True)]
         at_best = min(ratios[1:] or ratios) * anchor_ms
         behind = at_best > best_ms * (1 + 0.3 / len(own) ** 1.5)
-        spent = len(own) >= 3 and sum(own) > _SPEND_MS
+        spent = len(own) >= 3 and sum(own + beside) > _SPEND_MS
         if behind or spent or len(own) >= (5 if steady else _MAX_PAIRS):
             return time, 1.0 if steady else drift
         own.append(sample())

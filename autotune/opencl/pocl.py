@@ -1,9 +1,11 @@
-"""What PyPI's build of PoCL needs before it can compile."""
+"""What PoCL needs to run steadily, and what PyPI's build of it needs to compile at all."""
 
 from __future__ import annotations
 
 import ctypes
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import pyopencl as cl
@@ -41,3 +43,9 @@ def name_the_cpu(handle: cl.Device, device: Device) -> None:
     if (record[_TRIPLE], record[_CPU]) == (b"x86_64-unknown-linux-gnu", b"generic"):
         flags = Path("/proc/cpuinfo").read_text().split()
         record[_CPU] = next(model for flag, model in _MODELS.items() if flag in flags)
+
+
+def pin_threads() -> None:
+    """Before PoCL starts. Left free, two of its threads often share a core, and a launch takes double."""
+    if sys.platform == "linux" and len(os.sched_getaffinity(0)) == os.cpu_count():
+        os.environ.setdefault("POCL_AFFINITY", "1")

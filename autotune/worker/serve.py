@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from autotune.errors import DeviceError
 from autotune.launch import ARRAYS, Launch
-from autotune.opencl import ceilings, pacing, vendor
+from autotune.opencl import ceilings, pacing, pocl, vendor
 from autotune.opencl.arrays import Data, Plain
 from autotune.opencl.compare import Tolerance
 from autotune.opencl.discover import all_devices, describe
@@ -28,6 +28,7 @@ from autotune.worker.wire import Header, Message
 
 _MAX_BUILDS = 512
 _POCL_SMALL_GRID = 65535
+_CACHE_MATTERS_MS = 20.0
 
 
 class Build(NamedTuple):
@@ -47,6 +48,8 @@ def serve(fd: int, deadline: Deadline) -> None:
         if request["op"] == "put":
             store[request["key"]] = request, blobs
             continue
+        if request["pool"] == "run":
+            pocl.pin_threads()
         for key in request["dropped"]:
             store.pop(key, None)
         try:
@@ -90,6 +93,7 @@ class Server:
         self._benches: dict[str, Workbench] = {}
         self._request: Header = {}
         self._drift = 1.0
+        self._timed_last: Job | None = None
 
     @cached_property
     def _scanner(self) -> Scanner:
@@ -256,7 +260,12 @@ class Server:
         return reply | {"bench_ms": (time.perf_counter() - start) * 1e3}, blobs
 
     def _sample(self, job: Job, batch: int) -> float:
-        return self.stopwatch.sample(job, batch).kernel
+        time_ms = self.stopwatch.sample(job, batch).kernel
+        # A CPU's first launch after another config pays for what that one left in each core's cache.
+        after_another, self._timed_last = self._timed_last is not job, job
+        if after_another and self.device.kind == "cpu" and time_ms < _CACHE_MATTERS_MS:
+            return self.stopwatch.sample(job, batch).kernel
+        return time_ms
 
     def op_rounds(self, problem: str, tasks: list[list[Any]], rounds: int, seed: int) -> Header:
         """Time checked configs in turn, in a new order each round."""
