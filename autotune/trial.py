@@ -35,7 +35,7 @@ class Trial:
     bench_ms: float = 0.0
     """What the rest cost: checking, timing, and any compile at launch."""
     drift: float = 1.0
-    """How much slower than at the start the device ran; `time_ms` is corrected for it."""
+    """How much slower than at first the anchor ran; `time_ms` is corrected for it."""
     spill_bytes: int | None = None
     build_failed: bool = False
     """The failure belongs to the build, so every config that shares the build would fail too."""

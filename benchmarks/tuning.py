@@ -62,7 +62,8 @@ def write_spec(path, params):
 
 def cold(module, *words, limit=None):
     """The seconds and the output of a process whose caches are all empty."""
-    with tempfile.TemporaryDirectory() as folder:
+    # A run that leaves at its goal has workers that may still be writing to the caches.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         names = (
             "CUDA_CACHE_PATH",
             "POCL_CACHE_DIR",

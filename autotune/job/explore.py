@@ -112,11 +112,11 @@ class Exploration:
         """The limit on the evaluator's clock."""
         rig, settings = self._rigs[0], self._settings
         if end is not None:
-            # The final launches the baseline eight times or so.
-            return self._evaluator.elapsed() + end - time.monotonic() - 8 * self._launch_s
+            # The final launches the baseline three times at least.
+            return self._evaluator.elapsed() + end - time.monotonic() - 3 * self._launch_s
         if settings.trials or settings.strategy == "exhaustive":
             return None
-        needed = min(max(100 * self._launch_s, 40 * self._build_s / rig.builders), _MAX_DEFAULT_S)
+        needed = min(max(50 * self._launch_s, 40 * self._build_s / rig.builders), _MAX_DEFAULT_S)
         return max(_CPU_SEARCH_S if rig.is_cpu else _GPU_SEARCH_S, needed)
 
     def _search(self, space: Space, hints: Sequence[Sequence[Config]], end: float | None) -> str:

@@ -23,6 +23,11 @@ def steady_ratio(own: Sequence[float], other: Sequence[float]) -> float:
     return median(a / b for a, b in pairs[: (len(pairs) // 2 + 1) | 1])
 
 
+def alone(first_ms: float, sample: Callable[[], float]) -> float:
+    """A config's time, with no anchor beside it."""
+    return median([first_ms, *(sample() for _ in range(min(8, int(_SPEND_MS / first_ms))))])
+
+
 def measure(
     first_ms: float,
     sample: Callable[[], float],
@@ -34,8 +39,10 @@ def measure(
     """A config's time at the anchor's clock, and the drift now. `first_ms` is a warm sample."""
     if first_ms / drift > HOPELESS * best_ms:
         return first_ms / drift, drift
+    if first_ms / drift * HOPELESS < anchor_ms:  # it is the next anchor, whatever the clock does
+        return alone(first_ms, sample), 1.0
     time, drift = _race(first_ms, sample, anchor, anchor_ms, best_ms)
-    if time < 0.95 * best_ms:
+    if time < 0.95 * best_ms and first_ms + anchor_ms < _SPEND_MS:
         # The luck that made it look best must not enter its time: later ones are measured by it.
         return _race(sample(), sample, anchor, anchor_ms, math.inf)
     return time, drift
@@ -59,7 +66,7 @@ def _race(
         ratios = [mine / other for mine, other in zip(own, around, strict=True)]
         at_best = min(ratios[1:] or ratios) * anchor_ms
         behind = at_best > best_ms * (1 + 0.3 / len(own) ** 1.5)
-        spent = len(own) >= 3 and sum(own + beside) > _SPEND_MS
+        spent = sum(own + beside) > _SPEND_MS * (1 if len(own) >= 3 else 8)
         if behind or spent or len(own) >= (5 if steady else _MAX_PAIRS):
             return time, 1.0 if steady else drift
         own.append(sample())

@@ -62,7 +62,9 @@ class Stopwatch:
 
     def sample(self, job: Launchable, count: int = 1) -> Sample:
         if self.honest is None:
-            self.honest = self._calibrate(job)
+            self.honest, events, wall = self._calibrate(job)
+            if self.honest and len(events) == count == 1:
+                return Sample(event_ms(events[0]), wall)
         events, wall = self._run(job, count)
         if self.honest:
             times = [event_ms(event) for event in events]
@@ -100,7 +102,7 @@ class Stopwatch:
         finish(events[-1])
         return events, (perf_counter() - start) * 1e3
 
-    def _calibrate(self, job: Launchable) -> bool:
+    def _calibrate(self, job: Launchable) -> tuple[bool, list[cl.Event], float]:
         """Over a batch long enough to dwarf the cost of waiting, the two clocks must agree."""
         count = 1
         for _ in range(8):
@@ -115,10 +117,10 @@ class Stopwatch:
                 self.agreement = (events[-1].profile.end - events[0].profile.start) / 1e6 / wall
                 busy = sum(map(event_ms, events)) / wall
             except cl.Error:
-                return False
+                break
             # A busy host makes the wall time too long, never too short, so one good try is enough.
             if 0.7 < self.agreement < 1.1 and busy > 1e-3:
-                return True
+                return True, events, wall
             if self.agreement < 0.1 and wall > 500:
                 break
-        return False
+        return False, events, wall

@@ -21,7 +21,10 @@ Rounds = Callable[[Sequence[Config], int], list[list[float]]]
 MIN_GAIN = 1.02
 """Two builds of the same code can differ by about this much for as long as they are loaded."""
 _RISK = 0.01
-_MIN_ROUNDS, _MAX_ROUNDS = 6, 243
+_FEW_ROUNDS, _MIN_ROUNDS, _MAX_ROUNDS = 3, 6, 243
+_T_OF_FEW = 4.31
+_OBVIOUS = 2.5
+"""A gain that not even a halved clock explains. Where launches are slow, it needs only a few rounds."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,10 @@ def ratio_of(slow: Sequence[float], fast: Sequence[float]) -> Ratio:
     """The median of paired ratios. The sign test's interval assumes nothing about the noise."""
     ratios = np.sort(np.divide(slow, fast))
     count, rank, tail = len(ratios), 0, 1
+    if count == _FEW_ROUNDS:  # too few for it, so Student's t on the logarithms
+        reach = math.exp(_T_OF_FEW * np.log(ratios).std(ddof=1) / math.sqrt(count))
+        middle = float(ratios[1])
+        return Ratio(middle, middle / reach, middle * reach)
     while 2 * (tail := tail + math.comb(count, rank + 1)) <= _RISK * 2**count:
         rank += 1
     return Ratio(float(np.median(ratios)), float(ratios[rank]), float(ratios[-1 - rank]))
@@ -94,7 +101,12 @@ class _Match:
         self, rounds: Rounds, pairs: Sequence[tuple[Config, Config]], budget_ms: float
     ) -> None:
         self._configs = list({key_of(config): config for pair in pairs for config in pair}.values())
-        self._samples = np.array(rounds(self._configs, _MIN_ROUNDS))
+        self._samples = np.array(rounds(self._configs, _FEW_ROUNDS))
+        if 2 * self._samples.sum() > budget_ms and all(
+            a == b or self.gain(a, b).low > _OBVIOUS for a, b in pairs
+        ):
+            return
+        self._samples = np.hstack([self._samples, rounds(self._configs, _MIN_ROUNDS - _FEW_ROUNDS)])
         while (count := self._samples.shape[1]) < _MAX_ROUNDS:
             affordable = int(budget_ms / self._samples.sum() * count) - count
             if affordable < 2 or (

@@ -252,10 +252,7 @@ class Server:
                     first, sample, beside, anchor_ms, best_ms, self._drift
                 )
             else:
-                first, self._drift = (
-                    median([first, *(sample() for _ in range(2 if first > 20 else 8))]),
-                    1.0,
-                )
+                first, self._drift = pacing.alone(first, sample), 1.0
             reply |= {"time_ms": first, "drift": self._drift}
         return reply | {"bench_ms": (time.perf_counter() - start) * 1e3}, blobs
 
@@ -270,12 +267,15 @@ class Server:
     def op_rounds(self, problem: str, tasks: list[list[Any]], rounds: int, seed: int) -> Header:
         """Time checked configs in turn, in a new order each round."""
         jobs = [self._job(problem, task) for task in tasks]
-        batches = [self.stopwatch.batch_for(self._sample(job, 1)) for job in jobs]
+        batches = [1] * len(jobs)
         times: list[list[float]] = [[] for _ in jobs]
         rng = np.random.default_rng(seed)
         for _ in range(rounds):
-            for index in rng.permutation(len(jobs)):
-                times[index].append(self._sample(jobs[index], batches[index]))
+            for at in rng.permutation(len(jobs)):
+                time_ms = self._sample(jobs[at], batches[at])
+                if not times[at] and (batch := self.stopwatch.batch_for(time_ms)) > 1:
+                    batches[at], time_ms = batch, self._sample(jobs[at], batch)
+                times[at].append(time_ms)
         return {"times": times}
 
     def op_overhead(self, problem: str, task: list[Any], count: int) -> Header:

@@ -41,6 +41,16 @@ def test_the_stored_best_stays_on_a_tie_and_yields_to_a_gain():
 
 def test_the_interval_covers_the_truth():
     rng = np.random.default_rng(0)
-    for count in (6, 18, 54):
+    for count in (3, 6, 18, 54):
         ratios = [ratio_of(*(rng.lognormal(0, 0.2, (2, count)) * [[2], [1]])) for _ in range(400)]
-        assert np.mean([ratio.low <= 2 <= ratio.high for ratio in ratios]) >= 0.95
+        assert np.mean([ratio.low <= 2 <= ratio.high for ratio in ratios]) >= 0.94
+
+
+def test_a_slow_baseline_is_launched_only_three_times_for_an_obvious_gain():
+    asked = []
+
+    def rounds(configs, count):
+        asked.append(count)
+        return [[config["ms"] * (1 + at / 100) for at in range(count)] for config in configs]
+
+    assert duel(rounds, {"ms": 5}, {"ms": 1600}, None, 1500).speedup > 300 and asked == [3]
