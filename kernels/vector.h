@@ -103,6 +103,10 @@ INLINE floatv load_clipped(const __global T *p, int x, int n, bool aligned)
 #else
     if (x >= 0 && x + VW <= n) return load(p, false);
     if (x <= -VW || x >= n) return 0;
+    if (x >= 0 && n >= VW) {  // the row's last whole vector, shifted down
+        const lanes padded[2] = {{load(p + (n - VW - x), false)}, {0}};
+        return VLOAD((const float *)padded + (x + VW - n));
+    }
 #pragma unroll 1
     for (int i = 0; i < VW; i++) v.lane[i] = (uint)(x + i) < (uint)n ? GET(p, i) : 0;
 #endif

@@ -167,6 +167,13 @@ class Agent:
             self._lose(worker, None)
             return
         request, worker.request = worker.request or {}, None
+        if (
+            reply.get("fatal")
+            and reply["failure"]["status"] == "runtime"
+            and self._retry(worker, request)
+        ):
+            self._retire([worker])
+            return
         worker.served += 1
         if key := reply.pop("keep", None):
             self._store[key] = {"op": "put", "key": key, **reply}, blobs
@@ -177,13 +184,17 @@ class Agent:
         if reply.get("fatal"):
             self._retire([worker])
 
+    def _retry(self, worker: Worker, request: Header) -> bool:
+        """An earlier config, or a leak, may have done the damage: only a fresh worker can blame."""
+        if worker.served:
+            self._waiting[request["pool"]].appendleft(request)
+        return bool(worker.served)
+
     def _lose(self, worker: Worker, late: str | None) -> None:
         """Answer for a worker that crashed, or that missed the deadline described by `late`."""
         request, phase, output = worker.request or {}, worker.deadline.phase, worker.take_output()
         (end,) = self._retire([worker])
-        if not late and worker.served:
-            # An earlier config may have done the damage: blame this one only in a fresh worker.
-            self._waiting[request["pool"]].appendleft(request)
+        if not late and self._retry(worker, request):
             return
         failure = {
             "status": "timeout" if late else "compile" if phase == "build" else "runtime",
