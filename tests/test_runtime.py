@@ -97,7 +97,7 @@ def test_a_borrowed_config_that_the_built_kernel_cannot_run_gives_way(tmp_path, 
         "local volatile float room[BAD * N + 1]; if (n < 0) y[0] = room[-n]; "
         "if (i < n) y[i] = 3 * x[i];"
     )
-    store(db, spec := write_spec(tmp_path, body, defines={"N": "n"}), device, 100)
+    store(db, spec := write_spec(tmp_path, body, defines={"N": "n + 0"}), device, 100)
     kernel = autotune.load(spec, queue)
     for n, match in ((101, "size"), (device.local_mem_size, "default")):
         assert (kernel(x=np.ones(n, "f")) == 3).all() and kernel.match == match
@@ -201,3 +201,12 @@ def test_a_trace_of_runtime_calls(tmp_path, queue, clock):
     for span in spans:
         stamps = [span["args"][f"{name}_us"] for name in ("queued", "submitted", "start", "end")]
         assert stamps == sorted(stamps) and span["dur"] > 0
+
+
+def test_a_size_that_is_compiled_in_is_lent_only_as_far_as_it_was_tried(tmp_path, db, device):
+    store(db, spec := write_spec(tmp_path, defines={"N": "n"}), device, 100)
+    assert [autotune.lookup(spec, device, {"n": n}).match for n in (1, 201, 202)] == [
+        "size",
+        "size",
+        "default",
+    ]

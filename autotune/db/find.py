@@ -65,6 +65,17 @@ def distance(a: Size, b: Size) -> float:
     return product
 
 
+def reach(tuned: int) -> int:
+    """The largest value of a number at which a config is tried before it is lent."""
+    return tuned + min(tuned, 1 << 16) + 1
+
+
+def _lends_to(planner: Planner, entry: Entry, size: Size) -> bool:
+    return distance(size, entry.size) < math.inf and all(
+        int(size[name]) <= reach(int(entry.size[name])) for name in planner.spec.compiled_sizes
+    )
+
+
 def current(planner: Planner, sheets: Iterable[Sheet]) -> list[Entry]:
     """The entries for this version of the source."""
     return [
@@ -83,9 +94,7 @@ def _usable(planner: Planner, size: Size, entries: list[Entry]) -> Iterator[Cand
     yield from _valid(planner, size, exact)
     others = sorted(entries, key=lambda entry: (distance(size, entry.size), order_of(entry.size)))
     lent = (
-        (e.lend, "size", e)
-        for e in others
-        if e.lend is not None and distance(size, e.size) < math.inf
+        (e.lend, "size", e) for e in others if e.lend is not None and _lends_to(planner, e, size)
     )
     yield from _valid(planner, size, lent)
 

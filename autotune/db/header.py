@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from pathlib import Path
 
+from autotune.db.find import reach
 from autotune.db.format import order_of
 from autotune.db.specs import specs_for
 from autotune.db.upkeep import Row
@@ -16,9 +17,9 @@ from autotune.errors import SpecError
 from autotune.launch import ARRAYS
 from autotune.opencl.device import Device
 from autotune.spec.expr import Expr, spell_out
-from autotune.spec.model import BATCH_MODIFIER, Spec
+from autotune.spec.model import BATCH_MODIFIER, MAX_SIZE, Spec
 from autotune.spec.plan import Planner
-from autotune.trial import Config, Value, key_of
+from autotune.trial import Config, Size, Value, key_of
 
 _MAX_ARGS = 128
 _FORMS: dict[object, str] = {
@@ -93,10 +94,19 @@ class _Kernel:
                 if stored is not None and (config := self.planner.admit(stored)) is not None:
                     self.configs.setdefault(key_of(config), config)
                     number = numbers.setdefault(key_of(config), len(numbers))
-                    yield [
-                        self.value(v)
-                        for v in (device, lent, *(size[name] for name in self.sizes), number)
-                    ]
+                    yield [self.value(v) for v in (device, lent, number, *self._served(size))]
+
+    def _served(self, size: Size) -> Iterator[Value]:
+        """Each tuned value, and the largest other one that may borrow from it. No other type may."""
+        for name in self.sizes:
+            yield (value := size[name])
+            yield (
+                0
+                if isinstance(value, str)
+                else reach(value)
+                if name in self.spec.compiled_sizes
+                else MAX_SIZE
+            )
 
     def value(self, value: Value) -> str:
         if isinstance(value, str):

@@ -131,7 +131,8 @@ static inline void autotune_define(autotune_launch *launch, const char *name, do
     autotune_option(launch, text);
 }
 
-/* A row holds a device's number, whether it is lent, its size's numbers, and a config's number. */
+/* A row holds a device's number, whether it is lent, its config's number, and for each name of its
+ * size the tuned value and the largest that it serves. */
 typedef int (*autotune_try)(const autotune_device *, const double *size, int config, autotune_launch *);
 
 static inline int autotune_choose(cl_device_id id, const double *size, int names,
@@ -146,20 +147,22 @@ static inline int autotune_choose(cl_device_id id, const double *size, int names
             double best = INFINITY;
             int best_row = -1;
             for (i = 0; i < count; i++) {
-                const double *row = rows + i * (names + 3);
+                const double *row = rows + i * (2 * names + 3);
                 double distance = 1;
                 if (row[1] != lent || strcmp(devices[(int)row[0]], d.identity)) continue;
-                for (j = 0; j < names; j++)
-                    if (size[j] != row[2 + j])
-                        distance *= !lent || size[j] >= AUTOTUNE_WORD(0) ? INFINITY
-                            : (fmax(size[j], row[2 + j]) + 1) / (fmin(size[j], row[2 + j]) + 1);
+                for (j = 0; j < names; j++) {
+                    double tuned = row[3 + 2 * j];
+                    if (size[j] != tuned)
+                        distance *= !lent || size[j] > row[4 + 2 * j] ? INFINITY
+                            : (fmax(size[j], tuned) + 1) / (fmin(size[j], tuned) + 1);
+                }
                 if ((distance > last || (distance == last && i > last_row)) && distance < best)
                     best = distance, best_row = i;
             }
             if (best_row < 0) break;
             last = best, last_row = best_row;
             launch->match = lent ? "size" : "exact";
-            if (attempt(&d, size, (int)rows[best_row * (names + 3) + names + 2], launch)) return 0;
+            if (attempt(&d, size, (int)rows[best_row * (2 * names + 3) + 2], launch)) return 0;
         }
     }
     launch->match = "default";

@@ -32,7 +32,7 @@ def is_right_here(
         key = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
         if key not in _verdicts:
             _verdicts[key] = _remembered(key, planner, entry.size, config, lent, rig)
-    except AutotuneError as problem:
+    except (AutotuneError, OSError) as problem:
         warn_once(f"{planner.spec.name}: cannot check another driver's config: {problem}")
         return False
     return _verdicts[key]

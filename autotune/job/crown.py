@@ -21,6 +21,7 @@ from autotune.worker.rig import Rig
 
 _FINALISTS = 10
 _IN_REACH = 1.6
+_CHANCES = 40
 _seeds = itertools.count()
 
 
@@ -36,6 +37,12 @@ def timer_for(rig: Rig, problem: Problem) -> Callable[[Sequence[Config], int], l
 
 
 @dataclass
+class _Fault(Exception):
+    config: Config
+    failure: Failure
+
+
+@dataclass
 class Crowning:
     rig: Rig
     problem: Problem
@@ -48,6 +55,9 @@ class Crowning:
     ranking: list[Config] = field(default_factory=list)
     _tainted: set[object] = field(default_factory=set)
     """Families with a fault in their code. They are considered only when no other is left."""
+
+    _brittle: set[object] = field(default_factory=set)
+    """Families that failed with some local size."""
 
     def _family(self, config: Config) -> object:
         """The configs of a family differ in their local size alone."""
@@ -69,39 +79,54 @@ class Crowning:
             for t in trials
             if t.time_ms and t.status == "correct"
         }
-        rounds = timer_for(self.rig, self.problem)
         self._tainted |= self._wrong_in_groups(trials)
-        while times:
-            clean = [pair for pair in times.values() if self._family(pair[1]) not in self._tainted]
-            field = sorted(clean or times.values(), key=lambda pair: pair[0])
-            eligible = [config for _, config in field]
-            against = baseline if baseline in eligible else (clean or field)[0][1]
-            leaders = [c for time_ms, c in field[:_FINALISTS] if time_ms <= _IN_REACH * field[0][0]]
-            entrants = [*leaders, against, *filter(None, [stored] * (stored in eligible))]
+        self._brittle = {
+            self._family(trial.config) for trial in trials if trial.status != "correct"
+        }
+        field = [(time_ms, config, self._family(config)) for time_ms, config in times.values()]
+        # If every config is faulty, a few of each family must be enough to show it.
+        chances = max(2, _CHANCES // max(1, len({family for *_, family in field})))
+        faults = Counter[object]()
+        while field:
+            clean = [(ms, config) for ms, config, family in field if family not in self._tainted]
             try:
-                ranked = rank(rounds, leaders, self.budget_s * 500)
-                outcome = duel(
-                    rounds,
-                    ranked[0],
-                    against,
-                    stored if stored in eligible else None,
-                    self.budget_s * 500,
-                )
-            except Failure as failure:
-                faulty, cause = self._culprit(entrants) or (leaders[0], failure)
-            else:
-                faulty = outcome.config
-                if (found := self._vet(faulty)) is None:
-                    self.ranking = [
-                        faulty,
-                        *(c for c in ranked + eligible[len(leaders) :] if c != faulty),
-                    ]
-                    return outcome, against
-                cause = found
-            del times[key_of(faulty)]
-            self.disqualify(faulty, cause)
-            self.budget_s *= 0.7
+                return self._final(clean or [row[:2] for row in field], baseline, stored)
+            except _Fault as fault:
+                self.disqualify(fault.config, fault.failure)
+                faults[self._family(fault.config)] += 1
+                field = [
+                    row for row in field if row[1] != fault.config and faults[row[2]] < chances
+                ]
+                self.budget_s *= 0.7
         return None
+
+    def _final(
+        self, field: list[tuple[float, Config]], baseline: Config, stored: Config | None
+    ) -> tuple[Outcome, Config]:
+        """`field` is in the order tried."""
+        by_time = sorted(field, key=lambda pair: pair[0])
+        eligible = [config for _, config in by_time]
+        against = baseline if baseline in eligible else field[0][1]
+        stored = stored if stored in eligible else None
+        leaders = [c for time_ms, c in by_time[:_FINALISTS] if time_ms <= _IN_REACH * by_time[0][0]]
+        if self._tainted:  # faults are about, so look before timing
+            self._sanitize(leaders[0])
+        rounds, half_ms = timer_for(self.rig, self.problem), self.budget_s * 500
+        try:
+            ranked = rank(rounds, leaders, half_ms)
+            outcome = duel(rounds, ranked[0], against, stored, half_ms)
+        except Failure as failure:
+            self._blame([*leaders, against, *filter(None, [stored])])
+            raise _Fault(leaders[0], failure) from None
+        self._sanitize(winner := outcome.config)
+        try:
+            check_afresh(self.rig, self.fresh(), winner)
+        except Failure as failure:
+            raise _Fault(
+                winner, Failure(failure.status, f"on new inputs in a fresh worker: {failure}")
+            ) from None
+        self.ranking = [winner, *(c for c in ranked + eligible[len(leaders) :] if c != winner)]
+        return outcome, against
 
     def _wrong_in_groups(self, trials: Sequence[Trial]) -> set[object]:
         """Families that are right only with NULL or lone work items, which hide races and overruns."""
@@ -113,25 +138,20 @@ class Crowning:
                 wrong -= {family} if math.prod(group) > 1 else set()
         return wrong
 
-    def _culprit(self, configs: list[Config]) -> tuple[Config, Failure] | None:
+    def _blame(self, configs: list[Config]) -> None:
+        """One of them failed while they were timed together."""
         for config in configs:
             try:
                 timer_for(self.rig, self.problem)([config], 5)
             except Failure as failure:
-                return config, failure
-        return None
+                raise _Fault(config, failure) from None
 
-    def _vet(self, config: Config) -> Failure | None:
+    def _sanitize(self, config: Config) -> None:
         try:
             self.verdict = self.sanitizer.examine(self.problem.planner, self.problem.size, config)
         except Failure as failure:
             self._tainted.add(self._family(config))
-            return failure
-        try:
-            check_afresh(self.rig, self.fresh(), config)
-        except Failure as failure:
-            return Failure(failure.status, f"on new inputs in a fresh worker: {failure}")
-        return None
+            raise _Fault(config, failure) from None
 
     def lendable(self, baseline: Config, journal: Journal) -> Config | None:
         """The best config that is right at other sizes too."""
@@ -140,6 +160,8 @@ class Crowning:
         give_up = time.monotonic() + 4 * self.budget_s
         try:
             for config in self.ranking:
+                if config != baseline and not self._group_is_safe(config):
+                    continue
                 tries[self._family(config)] += 1
                 # A family that fails twice most likely fails for its params, not its local size.
                 spent = tries[self._family(config)] > 2 or time.monotonic() > give_up
@@ -153,6 +175,12 @@ class Crowning:
         finally:
             prober.close()
         return None
+
+    def _group_is_safe(self, config: Config) -> bool:
+        """At another size, NULL is a local size that nobody has tried. Lend it only if one must."""
+        if None not in config.values():
+            return True
+        return not self.problem.planner.padded and self._family(config) not in self._brittle
 
     def _fit_to_lend(self, config: Config) -> bool:
         """It passes what the winner passed, and the sanitizer at a ragged size."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import itertools
 import json
@@ -145,6 +144,8 @@ class Journal:
 
 
 def _claim(path: Path) -> BinaryIO:
+    import fcntl
+
     path.parent.mkdir(parents=True, exist_ok=True)
     for number in itertools.count():
         file = path.with_suffix(f".{number}.jsonl").open("a+b")

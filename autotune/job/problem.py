@@ -27,23 +27,37 @@ from autotune.worker.rig import Rig, Task
 from autotune.worker.wire import Message
 
 _numbers = itertools.count()
+_COPIES = 3
+"""Of the buffers, at the peak, in each of the command, the workers and the device."""
 _FEW = 32
 _NUDGE = 2.0**-7
 
 
-def check_room(planner: Planner, size: Size, config: Config) -> None:
-    """Refuse, before anything is allocated, buffers that the device cannot hold."""
+def check_room(rig: Rig, planner: Planner, size: Size, config: Config) -> None:
+    """Refuse, before anything is allocated, buffers that the device or its machine cannot hold."""
     device, where = planner.device, f"{planner.spec.where}: the size {show(size)} is too large"
     arrays = [slot for slot in planner.launch(size, config).slots if slot.role in ARRAYS]
-    largest = max(arrays, key=lambda slot: slot.nbytes)
-    for what, needed, room in (
-        (f"the buffer {largest.name} takes", largest.nbytes, device.max_alloc_size),
-        ("the buffers take", sum(slot.nbytes for slot in arrays), device.global_mem_size),
+    largest, total = max(arrays, key=lambda slot: slot.nbytes), sum(slot.nbytes for slot in arrays)
+    copies = _COPIES * (1 + (not rig.link.remote) + (rig.is_cpu or device.shared_memory))
+    for what, needed, owner, room in (
+        (
+            f"the buffer {largest.name} takes",
+            largest.nbytes,
+            device.device_name,
+            device.max_alloc_size,
+        ),
+        ("the buffers take", total, device.device_name, device.global_mem_size),
+        (
+            f"checking takes {copies} times the buffers,",
+            copies * total,
+            "the machine",
+            rig.link.machine["memory"],
+        ),
     ):
         if needed > room:
             raise SpecError(
-                f"{where}: {what} {needed >> 20:,} MiB and {device.device_name} allows "
-                f"{room >> 20:,} MiB of memory; use a smaller one in 'sizes' or --size"
+                f"{where}: {what} {needed >> 20:,} MiB, and {owner} allows {room >> 20:,} MiB of "
+                "memory; use a smaller one in 'sizes' or --size"
             )
     if not device.images and any(slot.image for slot in arrays):
         raise SpecError(
@@ -60,7 +74,7 @@ class Problem:
     ) -> None:
         self.planner, self.size, self._rig = planner, size, rig
         spec, slots = planner.spec, planner.launch(size, config).slots
-        check_room(planner, size, config)
+        check_room(rig, planner, size, config)
         rng = np.random.default_rng(seed)
         self._slots, self._outputs = slots, {s.name: s for s in slots if s.role in OUTPUTS}
         # The fourth lane of a 3-vector holds anything.

@@ -55,7 +55,7 @@ def run_job(
     planner.check_size(size)
     planner = with_required_group(rig, planner, size)
     baseline = planner.default(size)
-    check_room(planner, size, baseline)
+    check_room(rig, planner, size, baseline)
     space = make_space(planner, size, settings.seed)
     lint(rig, planner, size, baseline)
     known = next(find.candidates(planner, size, roots))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from autotune.db.find import reach
 from autotune.launch import ARRAYS
 from autotune.spec.expr import truth
 from autotune.spec.plan import Planner
@@ -56,7 +57,7 @@ def probe_sizes(planner: Planner, size: Size, config: Config) -> list[Size]:
         tiny | others,
         dict.fromkeys(numbers, 1),
         # Each number well past its tuned value, for a kernel with a fixed-size array or counter.
-        *(tiny | {name: value + min(value, 1 << 16) + 1} for name, value in numbers.items()),
+        *(tiny | {name: reach(value)} for name, value in numbers.items()),
     ]
     sizes = (nearest_valid(planner, size, config, wish) for wish in wishes)
     return list({key_of(probe): probe for probe in sizes if probe != size}.values())

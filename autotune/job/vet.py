@@ -138,6 +138,7 @@ class Sanitizer:
                 verdict = f"not run: under Oclgrind, {str(failure).splitlines()[0]}"
         finally:
             rig.link.drop(problem.item.key)
+            rig.link.stop("sanitize", idle=True)  # after its limit of errors, it is silent for good
         if fault := _FAULT.search(output):
             # It is right at the tuned size, so a stray access with a wrong result is this size's.
             if (wrong or races_only) and "Invalid" in fault[1]:

@@ -51,7 +51,7 @@ def read_arg(
         else read_dtype(data["dtype"], f"{where}.dtype")
     )
     if "value" in data:
-        allow("a scalar (it has a value)", "dtype", "value")
+        allow("a scalar (it has a value)", "dtype", "value", *["role"] * (data.get("role") == "in"))
         arg = Arg(name, "scalar", dtype, value=expressions("value"))
         if len(arg.value) not in (1, lanes := arg.type_at({})[1]):
             raise SpecError(f"{where}.value: give {lanes} value(s) for {dtype}")

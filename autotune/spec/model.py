@@ -153,6 +153,11 @@ class Spec(NamedTuple):
     def size_names(self) -> tuple[str, ...]:
         return tuple(name for name in self.sizes[0] if name not in self.types)
 
+    @property
+    def compiled_sizes(self) -> set[str]:
+        """The sizes that are defines as they stand, so that a larger value is a larger kernel."""
+        return {define.text for define in self.defines.values()} & {*self.size_names}
+
     def size(self, given: Mapping[str, Any], where: str = "size") -> Size:
         """A size in its one spelling. What is left out comes from the spec's first size."""
         return make_size(given, self.sizes[0], self.types, f"{self.where}: {where}")

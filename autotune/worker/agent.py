@@ -33,7 +33,8 @@ _MAX_OUTPUT = 2000
 
 
 class Worker:
-    def __init__(self, env: dict[str, str], foreign: list[int]) -> None:
+    def __init__(self, request: Header, store: dict[str, Message], foreign: list[int]) -> None:
+        """It starts with the items that its first request needs, shared by the fork."""
         self.socket, theirs = socket.socketpair()
         for end in (self.socket, theirs):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)
@@ -41,23 +42,30 @@ class Worker:
         self.output = tempfile.TemporaryFile()  # noqa: SIM115
         self.request: Header | None = None
         self.served = 0
-        self.holds: set[str] = set()
+        self.holds = store.keys() & request["needs"]
         self.pid = os.fork()
         if not self.pid:
-            self._become_worker(theirs.fileno(), env, [*foreign, self.socket.fileno()])
+            self._become_worker(
+                theirs.fileno(), request["env"], store, [*foreign, self.socket.fileno()]
+            )
         theirs.close()
 
-    def _become_worker(self, fd: int, env: dict[str, str], foreign: list[int]) -> NoReturn:
+    def _become_worker(
+        self, fd: int, env: dict[str, str], store: dict[str, Message], foreign: list[int]
+    ) -> NoReturn:
         try:
             os.setpgid(0, 0)  # so that a linker which it starts is killed with it
             if sys.platform in ("linux", "android"):
                 ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             for other in foreign:
                 os.close(other)
-            for stream in (1, 2):  # drivers and kernels print
-                os.dup2(self.output.fileno(), stream)
+            # A kernel's printf must not crowd out what a driver or the sanitizer has to say.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            os.dup2(self.output.fileno(), 2)
             os.environ.update(env)
-            serve(fd, self.deadline)
+            for key in store.keys() - self.holds:
+                del store[key]
+            serve(fd, store, self.deadline)
         except BaseException:
             sys.excepthook(*sys.exc_info())
         finally:
@@ -157,7 +165,7 @@ class Agent:
         idle = next((worker for worker in pool if not worker.request), None)
         if not idle and len(pool) < request["width"]:
             foreign = [self._requests, self._replies, *(w.fileno() for w in self._workers())]
-            pool.append(idle := Worker(request["env"], foreign))
+            pool.append(idle := Worker(request, self._store, foreign))
         return idle
 
     def _hear(self, worker: Worker) -> None:

@@ -40,8 +40,7 @@ class Build(NamedTuple):
     """The local sizes that it has been launched with."""
 
 
-def serve(fd: int, deadline: Deadline) -> None:
-    store: dict[str, Message] = {}
+def serve(fd: int, store: dict[str, Message], deadline: Deadline) -> None:
     server: Server | None = None
     while True:
         request, blobs = wire.receive(fd)

@@ -24,7 +24,7 @@ def test_a_c_program_chooses_as_python_does(tmp_path, db, device, other_driver, 
         params={"BAD": [0, 1], "WORD": ["a", "b c"], "FLAG": ["", "-w"]},
         types={"T": ["float32", "int32"]},
         args=[ARGS[0] | {"dtype": "T"}, *ARGS[1:]],
-        defines={"PART": "n / 8", "KIND": "'odd' if n & 1 else WORD"},
+        defines={"N": "n" if pad else 0, "PART": "n / 8", "KIND": "'odd' if n & 1 else WORD"},
         constraints=[
             "n % 100 != 99",
             "WORD in ['a'] or 2 < n // 3 % 7 <= min(5, max_work_group_size)",
@@ -74,7 +74,7 @@ def test_a_c_program_chooses_as_python_does(tmp_path, db, device, other_driver, 
     )
 
     asked = [
-        (n, "float32") for n in (384, 96, 1536, 500, 600, 700, 199, *rng.sample(range(1, 5000), 60))
+        (n, "float32") for n in (384, 96, 1536, 500, 600, 700, 199, *rng.sample(range(1, 9000), 60))
     ]
     asked += [(768, "int32"), (770, "int32"), (96, "int32")]
     words = [str(word) for pair in asked for word in pair]

@@ -191,3 +191,23 @@ def test_a_reference_that_is_nan_for_negative_inputs_still_checks(tmp_path):
 def test_an_overrun_that_only_padding_shows_still_costs_its_family_the_crown(tmp_path):
     spec = write_spec(tmp_path, "if (BAD || i < n) y[i] = triple(x[min(i, n - 1)]);")
     assert autotune.tune(spec)[0].best.config["BAD"] == 0
+
+
+def test_nothing_is_crowned_when_every_config_races(tmp_path):
+    spec = write_spec(tmp_path, FAULTS["race"][0], params={"BAD": [1], "LOCAL_X": [8, 32]})
+    assert "data race" in cli("run", spec, status=1).stdout
+
+
+def test_the_driver_s_own_local_size_may_win_but_is_not_lent(tmp_path):
+    body = "if (i < n) y[i] = triple(x[i]); if (get_local_size(0) == 7) for (volatile int j = 0; j < 99; j++);"
+    (result,) = autotune.tune(
+        write_spec(tmp_path, body, params={"BAD": [0, 1], "LOCAL_X": [7]}), {"n": 1 << 16}
+    )
+    assert result.best.config == {"BAD": 1, "LOCAL_X": None}
+    assert result.lend in ({"BAD": 1, "LOCAL_X": 7}, {"BAD": 0, "LOCAL_X": None})
+
+
+def test_a_kernel_that_prints_cannot_hide_its_race(tmp_path):
+    body = 'if (i < 60) printf("%080d", i);' + FAULTS["race"][0]
+    (result,) = autotune.tune(write_spec(tmp_path, body, params={"BAD": [1]}, local=[32]))
+    assert not result.best and "data race" in result.trials[0].message
