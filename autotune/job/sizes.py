@@ -15,6 +15,8 @@ from autotune.trial import Config, Size, key_of
 
 _SMALL = 16
 """A number up to this is more likely a filter's width or a count of channels than an extent."""
+_MAX_ELEMENTS = 1 << 23
+"""Going a little past a size that is already this large takes seconds and shows little."""
 _REACH = 1 << 15
 _RAGGED = {1: (4099,), 2: (131, 67), 3: (37, 29, 67)}
 
@@ -59,7 +61,8 @@ def probe_sizes(planner: Planner, size: Size, config: Config) -> list[Size]:
         # Each number well past its tuned value, for a kernel with a fixed-size array or counter.
         *(tiny | {name: reach(value)} for name, value in numbers.items()),
     ]
-    sizes = (nearest_valid(planner, size, config, wish) for wish in wishes)
+    sizes = [nearest_valid(planner, size, config, wish) for wish in wishes]
+    sizes[1:] = [probe for probe in sizes[1:] if elements(planner, probe, config) <= _MAX_ELEMENTS]
     return list({key_of(probe): probe for probe in sizes if probe != size}.values())
 
 
