@@ -58,6 +58,12 @@ def other_driver(device):
 
 
 @pytest.fixture(scope="session")
+def simulator():
+    if not any(described(handle).kind == "simulator" for handle in all_devices()):
+        pytest.skip("needs Oclgrind, which the 'sanitize' extra has for Linux x86-64")
+
+
+@pytest.fixture(scope="session")
 def standin_env(tmp_path_factory):
     if not (drivers.CAN_COMPILE and drivers.POCL_ICD.exists()):
         pytest.skip(drivers.MISSING)

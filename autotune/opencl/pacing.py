@@ -13,7 +13,8 @@ from statistics import median
 HOPELESS = 4.0
 """This far behind the best, not even a halved clock hides a contender."""
 _MAX_PAIRS = 7
-_SPEND_MS = 250.0
+_SPEND_MS = (2000.0, 150.0, 40.0)
+"""Sampling ends once it has taken this long, after one, two, and three or more pairs."""
 _DEAD_BAND = 0.03
 
 
@@ -25,7 +26,7 @@ def steady_ratio(own: Sequence[float], other: Sequence[float]) -> float:
 
 def alone(first_ms: float, sample: Callable[[], float]) -> float:
     """A config's time, with no anchor beside it."""
-    return median([first_ms, *(sample() for _ in range(min(8, int(_SPEND_MS / first_ms))))])
+    return median([first_ms, *(sample() for _ in range(min(8, int(_SPEND_MS[1] / first_ms))))])
 
 
 def measure(
@@ -42,7 +43,7 @@ def measure(
     if first_ms / drift * HOPELESS < anchor_ms:  # it is the next anchor, whatever the clock does
         return alone(first_ms, sample), 1.0
     time, drift = _race(first_ms, sample, anchor, anchor_ms, best_ms)
-    if time < 0.95 * best_ms and first_ms + anchor_ms < _SPEND_MS:
+    if time < 0.95 * best_ms and first_ms + anchor_ms < _SPEND_MS[2]:
         # The luck that made it look best must not enter its time: later ones are measured by it.
         return _race(sample(), sample, anchor, anchor_ms, math.inf)
     return time, drift
@@ -66,7 +67,7 @@ def _race(
         ratios = [mine / other for mine, other in zip(own, around, strict=True)]
         at_best = min(ratios[1:] or ratios) * anchor_ms
         behind = at_best > best_ms * (1 + 0.3 / len(own) ** 1.5)
-        spent = sum(own + beside) > _SPEND_MS * (1 if len(own) >= 3 else 8)
+        spent = sum(own + beside) > _SPEND_MS[min(len(own), 3) - 1]
         if behind or spent or len(own) >= (5 if steady else _MAX_PAIRS):
             return time, 1.0 if steady else drift
         own.append(sample())

@@ -5,6 +5,7 @@ import autotune
 from tests.support.faults import FAULTS, IN_PLACE
 from tests.support.specs import ARGS, RIGHT, cli, write_spec
 
+pytestmark = pytest.mark.usefixtures("simulator")
 LARGE = (
     "drops the tail",
     "one wrong element",

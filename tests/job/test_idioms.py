@@ -165,7 +165,7 @@ def test_non_uniform_groups_run(tmp_path):
     assert any(trial.config["LOCAL_X"] == 32 for trial in result.trials) and not result.failures
 
 
-def test_source_text_and_arrays_are_enough(queue):
+def test_source_text_and_arrays_are_enough(queue, simulator):
     source = """kernel void axpy(global float *y, global const float *x, float a, int n) {
         for (int i = get_global_id(0) * STEP, end = min(n, i + STEP); i < end; i++) y[i] += a * x[i]; }"""
     x, y = np.random.default_rng(0).random((2, 5000), np.float32)

@@ -121,7 +121,7 @@ def test_a_missing_linker_is_explained(tmp_path, device, monkeypatch):
     assert "binutils" in cli("run", "conv3d", status=2).stderr
 
 
-def test_choosing_a_device(device):
+def test_choosing_a_device(device, simulator):
     found = run_json("devices")["devices"]
     (default,) = [d for d in found if d["default"]]
     assert default["kind"] != "simulator" and default["driver"] == device.driver
