@@ -22,6 +22,8 @@ from autotune.worker.rig import Rig
 _FINALISTS = 10
 _IN_REACH = 1.6
 _CHANCES = 40
+_MODEST_GAIN = 1.25
+"""Where a build lies in memory can be worth 10%, so a gain below this must recur in a new worker."""
 _seeds = itertools.count()
 
 
@@ -115,6 +117,9 @@ class Crowning:
         try:
             ranked = rank(rounds, leaders, half_ms)
             outcome = duel(rounds, ranked[0], against, stored, half_ms)
+            if 1 < outcome.speedup < _MODEST_GAIN:
+                self.rig.link.stop("run", idle=True)
+                outcome = duel(rounds, ranked[0], against, stored, half_ms)
         except Failure as failure:
             self._blame([*leaders, against, *filter(None, [stored])])
             raise _Fault(leaders[0], failure) from None
