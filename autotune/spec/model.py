@@ -134,7 +134,6 @@ class Spec(NamedTuple):
     flops: Expr | None
     bytes_moved: Expr | None
     hints: dict[str, str]
-    description: str
 
     @property
     def folder(self) -> Path | None:

@@ -147,7 +147,6 @@ def make_spec(
             key: fields.choice(level, f"{where}: hints.{key}", LEVELS)
             for key, level in fields.mapping(data.get("hints"), f"{where}: hints", HINTS).items()
         },
-        description=str(data.get("description") or ""),
     )
     _check(spec)
     return spec._replace(version=_version(spec))
