@@ -100,6 +100,7 @@ class Server:
 
     def answer(self, request: Header) -> Message:
         self._request = request
+        self._timed_last = None  # or it would keep a dropped problem's buffers on the device
         self._benches = {key: bench for key, bench in self._benches.items() if key in self._store}
         reply = getattr(self, f"op_{request['op']}")(**request["arguments"])
         return reply if isinstance(reply, tuple) else (reply, [])
