@@ -18,11 +18,12 @@ from typing import Any
 from autotune import paths
 from autotune.db import store
 from autotune.db.specs import remember_spec
-from autotune.errors import DatabaseError, SpecError, suggest
+from autotune.errors import DatabaseError, SpecError
 from autotune.job.explore import Settings
 from autotune.job.result import Result
 from autotune.job.run import run_job
 from autotune.job.vet import Sanitizer
+from autotune.search import check_strategy
 from autotune.spec.fields import listed
 from autotune.spec.model import Spec
 from autotune.spec.plan import Planner
@@ -30,7 +31,6 @@ from autotune.spec.read import SpecLike, read_spec
 from autotune.trial import Size, Trial, show
 from autotune.worker.rig import Rig, open_rigs, selector
 
-STRATEGIES = ("auto", "exhaustive", "random", "tpe")
 Progress = Callable[[str, str, Sequence[Trial], float | None], None]
 """Told a job's title, its step, its trials so far and the best time in milliseconds."""
 
@@ -79,8 +79,7 @@ def tune(
         raise SpecError(f"tune: '{min(inline)}' is no option, or only one for source text")
     specs = [read_spec(each) for each in listed(spec)]
     work = [(each, size) for each in specs for size in each.sizes_from(listed(sizes))]
-    if strategy not in STRATEGIES:
-        raise SpecError(f"strategy: '{strategy}' is unknown; {suggest(strategy, STRATEGIES)}")
+    check_strategy(strategy)
     for name, value in (
         ("trials", trials),
         ("time", time),

@@ -12,6 +12,7 @@ from click.shell_completion import CompletionItem
 
 from autotune import paths
 from autotune.errors import AutotuneError
+from autotune.search import STRATEGIES
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -103,7 +104,7 @@ trials = click.option(
 )
 strategy = click.option(
     "--strategy",
-    type=click.Choice(["auto", "exhaustive", "random", "tpe"]),
+    type=click.Choice(STRATEGIES),
     default="auto",
     help="How configs are picked. auto learns from each trial and stops by itself.",
 )

@@ -64,11 +64,8 @@ class Crowning:
     def _family(self, config: Config) -> object:
         """The configs of a family differ in their local size alone."""
         spec = self.problem.planner.spec
-        own = {name for part in spec.local_size or () for name in part.names} - set(
-            spec.build_params
-        )
-        launch = {BATCH_MODIFIER, *spec.locals, *own}
-        return key_of({name: value for name, value in config.items() if name not in launch})
+        local = (BATCH_MODIFIER, *spec.locals)
+        return tuple(config.get(name) for name in spec.build_params if name not in local)
 
     def winner(
         self, trials: Sequence[Trial], baseline: Config, stored: Config | None

@@ -22,8 +22,10 @@ from autotune.job.lint import lint, with_required_group
 from autotune.job.problem import Problem, check_room
 from autotune.job.result import Result, Timed
 from autotune.job.vet import Sanitizer
+from autotune.launch import Launch
 from autotune.opencl.failure import Failure
 from autotune.search.final import Outcome
+from autotune.spec.model import Spec
 from autotune.spec.plan import Planner
 from autotune.spec.space import Space, make_space
 from autotune.trial import Config, Size, Trial
@@ -63,7 +65,7 @@ def run_job(
     replaced = next((e for e in find.own_entries(planner, roots[:1]) if e.size == size), None)
 
     tell("computing the reference", [], None)
-    _warm_up(rigs, planner, size, space)
+    _warm_up(rigs, planner.spec, planner.launch(size, baseline), space)
     problem = Problem(rig, planner, size, baseline, settings.seed, "device")
     fresh: Callable[[], Problem] = cache(
         partial(Problem, rig, planner, size, baseline, settings.seed + 1000, "host")
@@ -118,12 +120,12 @@ def run_job(
     return replace(result, seconds=time.monotonic() - began)
 
 
-def _warm_up(rigs: Sequence[Rig], planner: Planner, size: Size, space: Space) -> None:
+def _warm_up(rigs: Sequence[Rig], spec: Spec, baseline: Launch, space: Space) -> None:
     """Build the baseline and open the other workers' contexts while the reference is computed."""
-    spec, first = planner.spec, rigs[0]
+    first = rigs[0]
     first.request(
         "build",
-        task=first.task(spec.source, spec.kernel, planner.launch(size, planner.default(size))),
+        task=first.task(spec.source, spec.kernel, baseline),
     )
     for rig in (rig for rig in rigs if not rig.is_cpu):
         for _ in () if rig.built else space.one_per_build(rig.builders):

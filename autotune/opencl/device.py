@@ -18,6 +18,8 @@ IDENTITY = (
     "opencl_c_version",
     "driver_version",
 )
+HINT_LEVELS = ("high", "normal", "low")
+"""Of Qualcomm's context hints, in the order of their codes."""
 _PLATFORMS = {"Portable Computing Language": "pocl", "AMD Accelerated Parallel Processing": "amd"}
 
 

@@ -10,8 +10,8 @@ from functools import cache
 import pyopencl as cl
 
 from autotune.errors import DeviceError
+from autotune.opencl.device import HINT_LEVELS
 
-LEVELS = ("high", "normal", "low")
 # A hint's levels are the three numbers after its own.
 _HINTS = {
     "performance": ("cl_qcom_perf_hint", 0x40C2),
@@ -41,7 +41,7 @@ def context(device: cl.Device, hints: Mapping[str, str]) -> cl.Context:
     for name, level in hints.items():
         extension, key = _HINTS[name]
         if extension in device.extensions.split():
-            properties += [key, key + 1 + LEVELS.index(level)]
+            properties += [key, key + 1 + HINT_LEVELS.index(level)]
     if not properties:
         return cl.Context([device])
     properties += [cl.context_properties.PLATFORM, device.platform.int_ptr, 0]

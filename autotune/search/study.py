@@ -12,7 +12,7 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
-from autotune.errors import SpecError, suggest
+from autotune.search import check_strategy
 from autotune.search.auto import Auto
 from autotune.search.ledger import Ledger
 from autotune.search.sampler import SpaceSampler, Tpe, quiet_study
@@ -22,8 +22,6 @@ from autotune.trial import Config, Evaluator, Trial
 
 if TYPE_CHECKING:
     from autotune.search.shared import Shared
-
-STRATEGIES = ("auto", "exhaustive", "random", "tpe")
 
 
 @dataclass(frozen=True)
@@ -36,10 +34,7 @@ class Budget:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.strategy not in STRATEGIES:
-            raise SpecError(
-                f"strategy: '{self.strategy}' is unknown; {suggest(self.strategy, STRATEGIES)}"
-            )
+        check_strategy(self.strategy)
 
 
 class Search:

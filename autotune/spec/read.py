@@ -13,7 +13,7 @@ from typing import Any
 from autotune import paths, yamlio
 from autotune.errors import SpecError, suggest
 from autotune.launch import ARRAYS, INPUTS, OUTPUTS
-from autotune.opencl.device import Device
+from autotune.opencl.device import HINT_LEVELS, Device
 from autotune.spec import fields, source
 from autotune.spec.args import path_text, read_arg, read_dtype
 from autotune.spec.expr import Expr
@@ -27,7 +27,6 @@ KEYS = (
     *("types", "inputs", "finish", "tolerance", "flops", "bytes", "hints", "description"),
 )
 HINTS = ("performance", "priority")
-LEVELS = ("high", "normal", "low")
 MAX_VALUES = 60_000
 
 SpecLike = str | os.PathLike[str] | Spec
@@ -144,7 +143,7 @@ def make_spec(
         flops=next(iter(expressions("flops", data.get("flops"))), None),
         bytes_moved=next(iter(expressions("bytes", data.get("bytes"))), None),
         hints={
-            key: fields.choice(level, f"{where}: hints.{key}", LEVELS)
+            key: fields.choice(level, f"{where}: hints.{key}", HINT_LEVELS)
             for key, level in fields.mapping(data.get("hints"), f"{where}: hints", HINTS).items()
         },
     )

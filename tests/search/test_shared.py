@@ -14,8 +14,8 @@ import pytest
 from optuna.trial import TrialState
 
 from autotune.errors import AutotuneError
-from autotune.search import shared, storage
-from autotune.search.study import STRATEGIES, Budget, Search
+from autotune.search import STRATEGIES, shared, storage
+from autotune.search.study import Budget, Search
 from autotune.trial import Trial, key_of
 from tests.search.devices import SMALL, Device, distinct, measure
 

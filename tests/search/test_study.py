@@ -8,10 +8,11 @@ import optuna
 import pytest
 
 from autotune.errors import AutotuneError, SpecError
+from autotune.search import STRATEGIES
 from autotune.search.auto import Auto
 from autotune.search.ledger import Ledger
 from autotune.search.sampler import SpaceSampler
-from autotune.search.study import STRATEGIES, Budget, Search
+from autotune.search.study import Budget, Search
 from autotune.spec.space import Space
 from autotune.trial import Trial, key_of
 from tests.search.devices import SMALL, SPACE, Device, allowed, distinct, grid, measure
