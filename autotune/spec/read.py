@@ -17,7 +17,8 @@ from autotune.opencl.device import HINT_LEVELS, Device
 from autotune.spec import fields, source
 from autotune.spec.args import path_text, read_arg, read_dtype
 from autotune.spec.expr import Expr
-from autotune.spec.model import BATCH_MODIFIER, LOCALS, Function, Spec, make_size
+from autotune.spec.function import Function
+from autotune.spec.model import BATCH_MODIFIER, LOCALS, Spec, make_size
 from autotune.trial import Size, Value, key_of
 
 REQUIRED = ("source", "kernel", "reference", "global", "args")
