@@ -65,12 +65,17 @@ def over_ssh(remote: str, python: str) -> Start:
     script = f"{_ONE_THREAD}\nSOURCES = {sources!a}\n{_IMPORTER}\n{_MAIN}"
     program = f"~/{shlex.quote(python[2:])}" if python.startswith("~/") else shlex.quote(python)
     settings = (
-        "ClearAllForwardings=yes",
+        "ClearAllForwardings=yes",  # of ports only
+        "ForwardAgent=no",
+        "ForwardX11=no",
+        "Tunnel=no",
+        "ControlPath=none",  # a shared connection brings whatever it already forwards
         "RemoteCommand=none",
         "ServerAliveInterval=5",
         "ConnectTimeout=15",
     )
-    ssh = ("ssh", "-T", *(f"-o{setting}" for setting in settings), "--", remote)
+    # -k keeps GSSAPI credentials here. An ssh built without GSSAPI complains of the long form.
+    ssh = ("ssh", "-T", "-k", *(f"-o{setting}" for setting in settings), "--", remote)
     return Start(
         (*_IGNORING_CTRL_C, *ssh, f"{program} -c 'import sys; exec(sys.stdin.readline())'"),
         f"exec({script!a})\n".encode(),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.worker import wire
+from autotune.worker import start, wire
 from tests.support.faults import FAULTS
 from tests.support.processes import journal_of, marked_with, wait_until
 from tests.support.specs import cli, command, run_json, write_spec
@@ -82,6 +82,22 @@ def test_identical_boards_share_one_search(tmp_path, board):
         "run", spec, *board.words, "--remote", "board2", "--strategy", "exhaustive"
     )["results"]
     assert len({str(trial["config"]) for trial in result["trials"]}) == len(result["trials"]) == 8
+
+
+def test_nothing_is_forwarded_whatever_the_ssh_config_says(board, tmp_path):
+    wishes = ("ForwardAgent", "ForwardX11", "Tunnel", "GSSAPIDelegateCredentials")
+    with (board.folder / "config").open("a") as config:
+        config.writelines(f"{wish} yes\n" for wish in wishes)
+        config.write(f"ControlMaster auto\nControlPath {tmp_path}/shared\n")
+    words = start.over_ssh("board", "python3").command[:-1]
+    ssh = words[words.index("ssh") :]
+    settings = subprocess.check_output(["ssh", "-G", *ssh[1:]], text=True)
+    settings = dict(line.partition(" ")[::2] for line in settings.splitlines())
+    assert {settings.get(wish.lower(), "no") for wish in wishes} <= {"no", "false"}
+    assert "controlpath" not in settings
+    # An agent of the test's own, which lives as long as the command.
+    shown = subprocess.check_output(["ssh-agent", *ssh, 'echo "[$SSH_AUTH_SOCK]"'], text=True)
+    assert shown == "[]\n"
 
 
 def test_a_board_without_python_is_explained(board):
