@@ -72,7 +72,29 @@ def tuned_as(planner: Planner, size: Size, config: Config, match: str) -> Tuned:
 
 
 def _include(folder: Path) -> str:
-    return f'-I"{folder}"' if " " in str(folder) else f"-I{folder}"
+    """PoCL finds no header in a quoted folder, so one that needs quotes is named by a link."""
+    import hashlib
+    import os
+    import re
+    import tempfile
+    from contextlib import suppress
+
+    from autotune.paths import user_cache
+
+    awkward = re.compile(r"""[\s"'\\]""").search
+    if not awkward(str(folder)):
+        return f"-I{folder}"
+    for home in (user_cache() / "include", Path(tempfile.gettempdir(), f"autotune-{os.getuid()}")):
+        link = home.absolute() / hashlib.sha256(bytes(folder)).hexdigest()[:16]
+        if awkward(str(link)):
+            continue
+        with suppress(OSError):
+            home.mkdir(0o700, parents=True, exist_ok=True)
+            if home.lstat().st_uid == os.getuid():  # another user's link could lead anywhere
+                with suppress(FileExistsError):
+                    link.symlink_to(folder)
+                return f"-I{link}"
+    return f'-I"{folder}"'
 
 
 def lookup(

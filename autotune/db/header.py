@@ -3,51 +3,58 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, reduce
 from pathlib import Path
+
+import numpy as np
 
 from autotune.db.find import reach
 from autotune.db.format import order_of
 from autotune.db.specs import specs_for
 from autotune.db.upkeep import Row
 from autotune.errors import SpecError
-from autotune.launch import ARRAYS
+from autotune.launch import ARRAYS, BATCH_SIZE
 from autotune.opencl.device import Device
 from autotune.spec.expr import Expr, spell_out
-from autotune.spec.model import BATCH_MODIFIER, MAX_SIZE, Spec
-from autotune.spec.plan import Planner
+from autotune.spec.model import BATCH_MODIFIER, MAX_SIZE, Arg, Spec
+from autotune.spec.plan import BATCHING, Planner, spelled
 from autotune.trial import Config, Size, Value, key_of
 
+_PRELUDE = Path(__file__).with_name("prelude.h")
 _MAX_ARGS = 128
+_BATCH_FIELDS = {BATCH_SIZE: "batch_size", BATCH_MODIFIER: "batch_modifier"}
+_SPELLINGS = Device(), Device(platform_name="rusticl")
+"""A device for each way to quote an option, by the value of `is_rusticl`."""
 _FORMS: dict[object, str] = {
     ast.Add: "({0} + {1})",
     ast.Sub: "({0} - {1})",
     ast.Mult: "({0} * {1})",
     ast.Div: "({0} / {1})",
-    ast.FloorDiv: "floor({0} / {1})",
-    ast.Mod: "autotune_mod({0}, {1})",
+    ast.FloorDiv: "autotuner_floor_divide({0}, {1})",
+    ast.Mod: "autotuner_mod({0}, {1})",
     ast.Pow: "pow({0}, {1})",
     ast.LShift: "({0} * exp2({1}))",
     ast.RShift: "floor({0} / exp2({1}))",
-    ast.BitAnd: "autotune_bits({0}, '&', {1})",
-    ast.BitOr: "autotune_bits({0}, '|', {1})",
-    ast.BitXor: "autotune_bits({0}, '^', {1})",
+    ast.BitAnd: "autotuner_bits({0}, '&', {1})",
+    ast.BitOr: "autotuner_bits({0}, '|', {1})",
+    ast.BitXor: "autotuner_bits({0}, '^', {1})",
     ast.USub: "(-{0})",
     ast.UAdd: "{0}",
-    ast.Not: "(double)({0} == 0)",
-    ast.And: "(double)(autotune_true({0}) && autotune_true({1}))",
-    ast.Or: "(double)(autotune_true({0}) || autotune_true({1}))",
+    ast.Invert: "(-1.0 - {0})",
+    ast.And: "autotuner_and({0}, {1})",
+    ast.Or: "autotuner_or({0}, {1})",
     ast.Eq: "(double)({0} == {1})",
-    ast.NotEq: "autotune_differ({0}, {1})",
+    ast.NotEq: "autotuner_differ({0}, {1})",
     ast.Lt: "(double)({0} < {1})",
     ast.LtE: "(double)({0} <= {1})",
     ast.Gt: "(double)({0} > {1})",
     ast.GtE: "(double)({0} >= {1})",
-    "min": "autotune_min({0}, {1})",
-    "max": "autotune_max({0}, {1})",
+    "min": "autotuner_min({0}, {1})",
+    "max": "autotuner_max({0}, {1})",
     "abs": "fabs({0})",
     "cdiv": "ceil({0} / {1})",
     "roundup": "(ceil({0} / {1}) * {1})",
@@ -65,19 +72,46 @@ def literal(text: str) -> str:
     )
 
 
+def _spellings(options: Sequence[str]) -> list[str]:
+    return [literal(" ".join(spelled(o, device) for o in options)) for device in _SPELLINGS]
+
+
+def _option(options: Sequence[str]) -> str:
+    plain, rusticl = _spellings(options)
+    text = plain if plain == rusticl else f"d->is_rusticl ? {rusticl} : {plain}"
+    return f"autotuner_option(launch, {text})"
+
+
+def _words(spec: Spec) -> list[str]:
+    """Every word that an expression can meet, sorted, so that their numbers compare as they do."""
+    parts = [*spec.constraints, *spec.global_size, *(spec.local_size or ()), *spec.defines.values()]
+    parts += [part for arg in spec.args for part in (*arg.shape, *arg.value)]
+    nodes = (node for part in parts for node in ast.walk(part.tree))
+    constants = (node.value for node in nodes if isinstance(node, ast.Constant))
+    values = itertools.chain([""], constants, *spec.params.values(), *spec.types.values())
+    return sorted({value for value in values if isinstance(value, str)})
+
+
 class _Kernel:
     def __init__(self, spec: Spec, rows: Sequence[Row]) -> None:
         if len(spec.args) > _MAX_ARGS:
             raise SpecError(f"{spec.where}: args: a header can hold {_MAX_ARGS} at most")
-        self.spec, self.planner = spec, Planner(spec, Device(batch_modifier=True))
-        self.name = "autotune_" + re.sub(r"\W", "_", spec.name, flags=re.ASCII)
+        self._planner_for = cache(
+            lambda size, modifier: Planner(spec, Device(batch_size=size, batch_modifier=modifier))
+        )
+        self.spec, self.planner = spec, self._planner_for(True, True)
+        stem = re.sub(r"\W", "_", spec.name, flags=re.ASCII)
+        self.name, self.private = f"autotune_{stem}", f"autotuned_{stem}"
         self.sizes = sorted(spec.typed(spec.sizes[0]))
-        self.words: dict[str, int] = {}
+        self.columns = list(dict.fromkeys([*self.planner.names, *BATCHING]))
+        self.words = {word: at for at, word in enumerate(_words(spec))}
         self.places = {name: f"d->{name}" for name in Device().limits}
         self.places |= {f"_items{axis}": f"d->items[{axis}]" for axis in range(3)}
-        self.places["_nonuniform"] = "(double)(*d->nonuniform != 0)" if spec.nonuniform else "0.0"
+        field = self.planner.nonuniform_field
+        self.places["_nonuniform"] = f"(double)(*d->{field} != 0)" if field else "0.0"
         self.places |= {name: f"size[{at}]" for at, name in enumerate(self.sizes)}
-        self.places |= {name: f"config[{at}]" for at, name in enumerate(self.planner.names)}
+        self.places |= {name: f"config[{at}]" for at, name in enumerate(self.columns)}
+        self.places |= {n: f"(d->{f} ? {self.places[n]} : 0.0)" for n, f in _BATCH_FIELDS.items()}
         self.configs = {key_of(config): config for config in self.planner.defaults()}
         self.defaults = len(self.configs)
         self.devices: dict[str, int] = {}
@@ -91,10 +125,14 @@ class _Kernel:
                 continue
             device = self.devices.setdefault(sheet.device.fingerprint + "\n", len(self.devices))
             for lent, stored in enumerate((entry.config, entry.lend)):
-                if stored is not None and (config := self.planner.admit(stored)) is not None:
+                if stored is not None and (config := self._admit(stored)) is not None:
                     self.configs.setdefault(key_of(config), config)
                     number = numbers.setdefault(key_of(config), len(numbers))
                     yield [self.value(v) for v in (device, lent, number, *self._served(size))]
+
+    def _admit(self, stored: Config) -> Config | None:
+        """A sheet does not say which batch settings its device takes, but its configs show it."""
+        return self._planner_for(BATCH_SIZE in stored, BATCH_MODIFIER in stored).admit(stored)
 
     def _served(self, size: Size) -> Iterator[Value]:
         """Each tuned value, and the largest other one that may borrow from it. No other type may."""
@@ -110,7 +148,8 @@ class _Kernel:
 
     def value(self, value: Value) -> str:
         if isinstance(value, str):
-            return f"AUTOTUNE_WORD({self.words.setdefault(value, len(self.words))})"
+            # A literal, as a compiler may round one sum in two ways, and words must compare equal.
+            return f"{1e300 + 1e290 * self.words.setdefault(value, len(self.words)):.10e}"
         return "NAN" if value is None else repr(float(value)).replace("inf", "INFINITY")
 
     def code(self, node: ast.expr) -> str:
@@ -121,17 +160,17 @@ class _Kernel:
                 return self.places[name]
             case ast.BinOp(left, op, right):
                 return _FORMS[type(op)].format(self.code(left), self.code(right))
-            case ast.UnaryOp(op, operand):
+            case ast.UnaryOp(op, operand) if type(op) in _FORMS:
                 return _FORMS[type(op)].format(self.code(operand))
             case ast.BoolOp(op, values):
                 return reduce(_FORMS[type(op)].format, map(self.code, values))
             case ast.IfExp(test, body, orelse):
                 return (
-                    f"(autotune_true({self.code(test)}) ? {self.code(body)} : {self.code(orelse)})"
+                    f"(autotuner_true({self.code(test)}) ? {self.code(body)} : {self.code(orelse)})"
                 )
             case ast.Compare(left, [op], [right]) if type(op) in _FORMS:
                 return _FORMS[type(op)].format(self.code(left), self.code(right))
-            case ast.Compare():
+            case ast.Compare() | ast.UnaryOp():
                 return self.code(spell_out(node))
             case ast.Call(ast.Name(name), args):
                 parts = [self.code(arg) for arg in args]
@@ -142,63 +181,83 @@ class _Kernel:
                 )
         raise AssertionError(f"Expr lets no {ast.dump(node)} through")
 
+    def _is(self, types: Size) -> str:
+        return " && ".join(f"{self.places[name]} == {self.value(v)}" for name, v in types.items())
+
+    def _typings(self, names: Iterable[str]) -> Iterator[tuple[Size, str]]:
+        """Each choice of these type variables, and the start of a C test that only it must pass."""
+        choices = {name: self.spec.types[name] for name in names if name in self.spec.types}
+        for choice in itertools.product(*choices.values()):
+            types: Size = dict(zip(choices, choice, strict=True))
+            yield types, f"!({self._is(types)}) || " if types else ""
+
+    def _options(self) -> Iterator[str]:
+        """Calls that add the options in the order of `Planner.options`, and fail if it is full."""
+        spec, planner = self.spec, self.planner
+        yield _option(spec.options)
+        for types, unless in self._typings(spec.types):
+            yield unless + _option(planner.type_options(types))
+        yield f"autotuner_option(launch, {self.private}_options[number][d->is_rusticl])"
+        for name, define in spec.defines.items():
+            value = self.code(define.tree)
+            yield f"autotuner_define(d, launch, {literal(name)}, {value}, {self.private}_words)"
+        if field := planner.nonuniform_field:
+            unless = f'!strncmp(d->{field}, "-cl-std", 7) || ' * planner.sets_standard
+            yield f"{unless}autotuner_option(launch, d->{field})"
+
+    def _scalar_fits(self, arg: Arg) -> Iterator[str]:
+        for (types, unless), part in itertools.product(self._typings([arg.dtype]), arg.value):
+            dtype, value = arg.type_at(types)[0], self.code(part.tree)
+            if dtype.startswith("float"):
+                yield f"{unless}!autotuner_is_word({value})"
+                continue
+            least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+            if not (part.text.isdigit() and int(part.text) <= most):  # a double may round it up
+                yield f"{unless}autotuner_whole({value}, {float(least)}, {float(most + 1)})"
+
+    def _products(self, groups: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+        """Each size_t of a launch, and its factors."""
+        spec = self.spec
+        for axis, (items, group) in enumerate(zip(spec.global_size, groups, strict=True)):
+            count = f"ceil({self.code(items.tree)})"
+            padded = f"{group} > 0 && {self.places['_nonuniform']} == 0"
+            step = f"({padded} ? {group} : 1.0)" if spec.pad else "1.0"
+            yield f"global_size[{axis}]", [f"ceil({count} / {step})", step]
+        for at, arg in enumerate(spec.args):
+            if arg.role in (*ARRAYS, "local"):
+                item = Expr(self.planner.item_bytes(arg), spec.types, spec.where)
+                yield f"arg_bytes[{at}]", [f"ceil({self.code(f.tree)})" for f in (*arg.shape, item)]
+
     def _attempt(self) -> Iterator[str]:
         """The body of the function that tests a config and fills in its launch."""
-        spec, planner = self.spec, self.planner
-        for _, rule in planner.rules:
-            yield f"if (!autotune_true({self.code(rule.tree)})) return 0;"
+        spec = self.spec
+        for _, rule in self.planner.rules:
+            yield f"if (!autotuner_true({self.code(rule.tree)})) return 0;"
         yield f"launch->kernel = {literal(spec.kernel)};"
-        yield f"launch->source = {self.name}_source;"
+        yield f"launch->source = {self.private}_source;"
         yield f"launch->dimensions = {len(spec.global_size)};"
         yield f"launch->batch_modifier = (int){self.places[BATCH_MODIFIER]};"
-        yield "launch->options[0] = 0;"
-        yield f"autotune_option(launch, {literal(' '.join(spec.options))});"
-        for choice in itertools.product(*spec.types.values()) if spec.types else ():
-            types = dict(zip(spec.types, choice, strict=True))
-            test = " && ".join(
-                f"{self.places[name]} == {self.value(v)}" for name, v in types.items()
-            )
-            yield (
-                f"if ({test}) autotune_option(launch, "
-                f"{literal(' '.join(planner.type_options(dict(types))))});"
-            )
-        yield f"autotune_option(launch, {self.name}_options[number]);"
-        for name, define in spec.defines.items():
-            yield (
-                f"autotune_define(launch, {literal(name)}, {self.code(define.tree)}, "
-                f"{self.name}_words);"
-            )
-        if spec.nonuniform and not any(option.startswith("-cl-std") for option in spec.options):
-            yield "autotune_option(launch, d->nonuniform);"
+        yield f"launch->batch_size = (cl_uint){self.places[BATCH_SIZE]};"
         groups = [self.code(part.tree) for part in spec.local_size or ()] or [
             self.places[n] for n in spec.locals
         ]
         yield f"launch->has_local_size = {groups[0]} > 0;"
-        for axis, (items, group) in enumerate(zip(spec.global_size, groups, strict=True)):
-            count = f"ceil({self.code(items.tree)})"
-            if spec.pad:
-                count = (
-                    f"({group} > 0 && {self.places['_nonuniform']} == 0 ? ceil({count} / "
-                    f"{group}) * {group} : {count})"
-                )
-            yield f"launch->global_size[{axis}] = (size_t){count};"
+        for axis, group in enumerate(groups):
             yield f"launch->local_size[{axis}] = launch->has_local_size ? (size_t){group} : 0;"
-        for at, arg in enumerate(spec.args):
-            if arg.role in (*ARRAYS, "local"):
-                factors = [*arg.shape, Expr(planner.item_bytes(arg), spec.types, spec.where)]
-                yield (
-                    f"launch->arg_bytes[{at}] = "
-                    f"(size_t)({' * '.join(f'ceil({self.code(f.tree)})' for f in factors)});"
-                )
+        musts = [*self._options(), *(test for arg in spec.args for test in self._scalar_fits(arg))]
+        for field, factors in self._products(groups):
+            yield f"launch->{field} = 1;"
+            musts += [f"autotuner_multiply(&launch->{field}, {factor})" for factor in factors]
+        yield from (f"if (!({must})) return -1;" for must in musts)
         yield "return 1;"
 
     def _entry_point(self) -> Iterator[str]:
-        spec, name = self.spec, self.name
+        spec, name = self.spec, self.private
         inputs = [f"long long size_{n}" for n in spec.size_names] + [
             f"const char *size_{n}" for n in spec.types
         ]
         yield (
-            f"static inline int {name}({', '.join(['cl_device_id device', *inputs])}, "
+            f"static inline int {self.name}({', '.join(['cl_device_id device', *inputs])}, "
             f"autotune_launch *launch) {{"
         )
         yield f"    double size[{len(self.sizes) + 1}] = {{0}};"
@@ -210,16 +269,17 @@ class _Kernel:
                 ]
                 yield f"    if ((size[{at}] = {' : '.join(tests)} : -1) < 0) return -1;"
             else:
-                yield f"    if ((size[{at}] = (double)size_{key}) < 0) return -1;"
+                yield f"    if (size_{key} < 0 || size_{key} > {MAX_SIZE}LL) return -1;"
+                yield f"    size[{at}] = (double)size_{key};"
         yield "    memset(launch, 0, sizeof *launch);"
         yield (
-            f"    return autotune_choose(device, size, {len(self.sizes)}, {name}_devices, "
+            f"    return autotuner_choose(device, size, {len(self.sizes)}, {name}_devices, "
             f"{name}_rows, {len(self.rows)}, {self.defaults}, {name}_try, launch);"
         )
         yield "}"
 
     def text(self) -> str:
-        name, planner = self.name, self.planner
+        name, planner = self.private, self.planner
 
         def table(declaration: str, lines: Sequence[str], last: str) -> str:
             return (
@@ -229,19 +289,19 @@ class _Kernel:
             )
 
         def numbers(config: Config) -> str:
-            return "{" + ", ".join(self.value(config[key]) for key in planner.names) + "}"
+            return "{" + ", ".join(self.value(config.get(key, 0)) for key in self.columns) + "}"
 
         configs = list(self.configs.values())
         tables = [
             table(
-                f"double {name}_configs[][{len(planner.names)}]",
+                f"double {name}_configs[][{len(self.columns)}]",
                 [numbers(c) for c in configs],
                 "{0}",
             ),
             table(
-                f"char *const {name}_options[]",
-                [literal(" ".join(planner.param_options(c))) for c in configs],
-                "0",
+                f"char *const {name}_options[][{len(_SPELLINGS)}]",
+                ["{" + ", ".join(_spellings(planner.param_options(c))) + "}" for c in configs],
+                "{0}",
             ),
             table(
                 f"char *const {name}_devices[]", [literal(device) for device in self.devices], "0"
@@ -250,7 +310,7 @@ class _Kernel:
         ]
         functions = [
             (
-                f"static inline int {name}_try(const autotune_device *d, const double *size, "
+                f"static inline int {name}_try(const autotuner_device *d, const double *size, "
                 f"int number, autotune_launch *launch) {{"
             ),
             f"    const double *config = {name}_configs[number];",
@@ -260,16 +320,17 @@ class _Kernel:
             *self._entry_point(),
         ]
         source = "\n    ".join(map(literal, self.spec.source.splitlines(keepends=True)))
-        return "\n".join(
+        body = "\n".join(
             [
-                f"\n#ifndef {name.upper()}_H\n#define {name.upper()}_H",
                 f"static const char {name}_source[] =\n    {source};",
                 table(f"char *const {name}_words[]", [literal(word) for word in self.words], "0"),
                 *tables,
                 *functions,
-                "#endif\n",
             ]
         )
+        # Guarded by content, so that another header's kernel of this name is an error, not skipped.
+        guard = f"AUTOTUNE_{hashlib.sha256(body.encode()).hexdigest()[:16].upper()}_H"
+        return f"\n#ifndef {guard}\n#define {guard}\n{body}\n#endif\n"
 
 
 def as_header(root: Path, named: Sequence[str], rows: Sequence[Row]) -> str:
@@ -281,8 +342,13 @@ def as_header(root: Path, named: Sequence[str], rows: Sequence[Row]) -> str:
             f"a header needs each kernel's spec, and that of {unclear[0]} is not known; "
             "name the SPECs"
         )
-    parts = (
-        _Kernel(found[0], [r for r in rows if r.sheet.kernel == name]).text()
-        for name, found in specs.items()
-    )
-    return (Path(__file__).parent / "prelude.h").read_text() + "".join(parts)
+    parts = {"autotune_launch": ("the header's own type", _PRELUDE.read_text())}
+    for spec in itertools.chain(*specs.values()):
+        kernel = _Kernel(spec, [row for row in rows if row.sheet.kernel == spec.name])
+        owner, first = parts.setdefault(kernel.name, (spec.where, text := kernel.text()))
+        if first != text:
+            raise SpecError(
+                f"{spec.where}: its C name {kernel.name} is taken by {owner}; rename the file so "
+                "that it differs in an ASCII letter or digit, and tune it under that name"
+            )
+    return "".join(text for _, text in parts.values())

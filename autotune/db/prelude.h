@@ -7,11 +7,17 @@
  *                              launch.has_local_size ? launch.local_size : NULL, 0, NULL, NULL);
  *   }
  *
- * A function returns -1 if no known config is valid at that size. A type argument is a name such as
- * "float16", or NULL for the default. Do not compile this with -ffast-math: it relies on NaN.
+ * A function returns -1 if no known config is valid at that size, or if the size overflows a scalar
+ * argument, a size_t or the options. A type argument is a name such as "float16", or NULL for the
+ * default. Do not compile this with -ffast-math: it relies on NaN.
+ *
+ * Names that start with autotuner_ or autotuned_ are private. No kernel's name can clash with them.
  */
-#ifndef AUTOTUNE_PRELUDE_1
-#define AUTOTUNE_PRELUDE_1
+#ifdef AUTOTUNE_PRELUDE_1
+#error "another header in this program is from an older autotune; export it again"
+#endif
+#ifndef AUTOTUNE_PRELUDE_2
+#define AUTOTUNE_PRELUDE_2
 
 #include <math.h>
 #include <stdarg.h>
@@ -33,35 +39,56 @@ typedef struct {
     int has_local_size;
     size_t arg_bytes[128]; /* by position: the size of each buffer and __local argument */
     int batch_modifier;    /* for clSetKernelExecInfo(kernel, 0x41E6, ...) on Arm, if not 0 */
+    cl_uint batch_size;    /* for clSetKernelExecInfo(kernel, 0x41E5, ...) on Arm, if not 0 */
 } autotune_launch;
 
 typedef struct {
     char identity[9 * 1024];
-    const char *nonuniform;
+    const char *nonuniform, *arm_nonuniform;
+    int is_rusticl, batch_size, batch_modifier;
     double max_work_group_size, items[3], local_mem_size, compute_units, preferred_vector_width;
     double is_cpu, is_gpu;
-} autotune_device;
+} autotuner_device;
 
-static inline void autotune_append(char *text, size_t room, const char *format, ...) {
+/* Returns whether all of it fitted. */
+static inline int autotuner_append(char *text, size_t room, const char *format, ...) {
+    size_t used = strlen(text);
+    int added;
     va_list values;
     va_start(values, format);
-    vsnprintf(text + strlen(text), room - strlen(text), format, values);
+    added = vsnprintf(text + used, room - used, format, values);
     va_end(values);
+    return added >= 0 && (size_t)added < room - used;
 }
 
-static inline void autotune_identify(autotune_device *d, cl_int status, char *text) {
+static inline void autotuner_identify(autotuner_device *d, cl_int status, char *text) {
     size_t end = status == CL_SUCCESS ? strlen(text) : 0;
     while (end && (unsigned char)text[end - 1] <= ' ') end--;
     text[end] = 0;
-    autotune_append(d->identity, sizeof d->identity, "%s\n", text + strspn(text, " \t\n"));
+    autotuner_append(d->identity, sizeof d->identity, "%s\n", text + strspn(text, " \t\n"));
 }
 
-static inline void autotune_describe(cl_device_id id, autotune_device *d) {
-    char text[1024], version[1024] = "", extensions[16384] = "";
+/* The option for an OpenCL C with non-uniform groups. A compiler may be older than its API. */
+static inline const char *autotuner_standard(cl_device_id id, const char *version) {
+    struct { cl_uint version; char name[64]; } languages[32];
+    char language[1024] = "";
+    cl_uint uneven = 0;
+    size_t bytes = 0, i;
+    clGetDeviceInfo(id, 0x103D, sizeof language, language, NULL);
+    if (!strncmp(version, "OpenCL 2", 8)) return strncmp(language, "OpenCL C 1", 10) ? "-cl-std=CL2.0" : "";
+    if (strncmp(version, "OpenCL 3", 8) || clGetDeviceInfo(id, 0x1065, sizeof uneven, &uneven, NULL) ||
+        !uneven || clGetDeviceInfo(id, 0x1066, sizeof languages, languages, &bytes)) return "";
+    for (i = 0; i < bytes / sizeof *languages; i++)
+        if (languages[i].version >> 22 == 3) return "-cl-std=CL3.0";
+    return "";
+}
+
+static inline void autotuner_describe(cl_device_id id, autotuner_device *d) {
+    char text[1024] = "", version[1024] = "", extensions[16384] = "";
     cl_platform_id platform = NULL;
     cl_device_type type = 0;
-    cl_ulong local_bytes = 0;
-    cl_uint units = 0, width = 0, uneven = 0;
+    cl_ulong local_bytes = 0, scheduling = 0;
+    cl_uint units = 0, width = 0;
     size_t group = 0, items[16] = {0};
     int i;
 #define AUTOTUNE_ASK(what, into) clGetDeviceInfo(id, what, sizeof into, &into, NULL)
@@ -74,22 +101,24 @@ static inline void autotune_describe(cl_device_id id, autotune_device *d) {
     AUTOTUNE_ASK(CL_DEVICE_MAX_WORK_ITEM_SIZES, items);
     AUTOTUNE_ASK(CL_DEVICE_EXTENSIONS, extensions);
     AUTOTUNE_ASK(CL_DEVICE_VERSION, version);
-    if (!strncmp(version, "OpenCL 3", 8)) AUTOTUNE_ASK(0x1065, uneven); /* non-uniform groups */
-    d->nonuniform = !strncmp(version, "OpenCL 2", 8) ? "-cl-std=CL2.0"
-                    : uneven                         ? "-cl-std=CL3.0"
-                    : strstr(extensions, "cl_arm_non_uniform_work_group_size")
-                        ? "-cl-arm-non-uniform-work-group-size" : "";
+    d->arm_nonuniform = strstr(extensions, "cl_arm_non_uniform_work_group_size")
+                            ? "-cl-arm-non-uniform-work-group-size" : "";
+    if (!*(d->nonuniform = autotuner_standard(id, version))) d->nonuniform = d->arm_nonuniform;
+    if (strstr(extensions, "cl_arm_scheduling_controls")) AUTOTUNE_ASK(0x41E4, scheduling);
+    d->batch_size = (scheduling & 2) != 0;
+    d->batch_modifier = (scheduling & 4) != 0;
     d->identity[0] = 0;
-    autotune_identify(d, AUTOTUNE_ASK(CL_DEVICE_NAME, text), text);
-    autotune_identify(d, strstr(extensions, "cl_amd_device_attribute_query")
+    autotuner_identify(d, AUTOTUNE_ASK(CL_DEVICE_NAME, text), text);
+    autotuner_identify(d, strstr(extensions, "cl_amd_device_attribute_query")
                              ? AUTOTUNE_ASK(0x4038, text) : -1, text); /* the board's name */
-    autotune_identify(d, AUTOTUNE_ASK(CL_DEVICE_VENDOR, text), text);
-    autotune_append(d->identity, sizeof d->identity, "%u\n", units);
-    autotune_identify(d, clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof text, text, NULL), text);
-    autotune_identify(d, clGetPlatformInfo(platform, CL_PLATFORM_VERSION, sizeof text, text, NULL), text);
-    autotune_identify(d, CL_SUCCESS, version);
-    autotune_identify(d, AUTOTUNE_ASK(0x103D, text), text); /* the OpenCL C version */
-    autotune_identify(d, AUTOTUNE_ASK(CL_DRIVER_VERSION, text), text);
+    autotuner_identify(d, AUTOTUNE_ASK(CL_DEVICE_VENDOR, text), text);
+    autotuner_append(d->identity, sizeof d->identity, "%u\n", units);
+    autotuner_identify(d, clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof text, text, NULL), text);
+    d->is_rusticl = !strcmp(text, "rusticl");
+    autotuner_identify(d, clGetPlatformInfo(platform, CL_PLATFORM_VERSION, sizeof text, text, NULL), text);
+    autotuner_identify(d, CL_SUCCESS, version);
+    autotuner_identify(d, AUTOTUNE_ASK(0x103D, text), text); /* the OpenCL C version */
+    autotuner_identify(d, AUTOTUNE_ASK(CL_DRIVER_VERSION, text), text);
 #undef AUTOTUNE_ASK
     d->max_work_group_size = (double)group;
     for (i = 0; i < 3; i++) d->items[i] = (double)items[i];
@@ -100,48 +129,70 @@ static inline void autotune_describe(cl_device_id id, autotune_device *d) {
     d->is_gpu = (type & CL_DEVICE_TYPE_GPU) && !(type & CL_DEVICE_TYPE_CPU);
 }
 
-/* Expressions work on doubles. A NULL local size is NaN, and a word is a number from 2^60 up. */
-#define AUTOTUNE_WORD(index) (1152921504606846976.0 + 1024.0 * (index))
-static inline int autotune_true(double a) { return fabs(a) > 0; }
-static inline double autotune_differ(double a, double b) { return a < b || a > b; }
-static inline double autotune_mod(double a, double b) { return a - b * floor(a / b); }
-static inline double autotune_min(double a, double b) { return a < b || a != a ? a : b; }
-static inline double autotune_max(double a, double b) { return a > b || a != a ? a : b; }
-static inline double autotune_bits(double a, char how, double b) {
+/* Expressions work on doubles. A NULL local size is NaN. Word i is 1e300 + i * 1e290, which no
+ * size reaches. Words are in alphabetical order, so the first is the empty one. */
+static inline int autotuner_is_word(double a) { return a >= 1e300 && a < 1.001e300; }
+static inline int autotuner_word(double a) { return (int)((a - 1e300) / 1e290 + 0.5); }
+static inline int autotuner_true(double a) { return autotuner_is_word(a) ? autotuner_word(a) > 0 : fabs(a) > 0; }
+static inline double autotuner_and(double a, double b) { return autotuner_true(a) ? b : a; }
+static inline double autotuner_or(double a, double b) { return autotuner_true(a) ? a : b; }
+static inline double autotuner_differ(double a, double b) { return a < b || a > b; }
+static inline double autotuner_mod(double a, double b) {
+    double rest = fmod(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+static inline double autotuner_floor_divide(double a, double b) {
+    double rest = fmod(a, b), quotient = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
+    return rest != rest ? a / b : floor(quotient) + (quotient - floor(quotient) > 0.5);
+}
+static inline double autotuner_min(double a, double b) { return a < b || a != a ? a : b; }
+static inline double autotuner_max(double a, double b) { return a > b || a != a ? a : b; }
+static inline double autotuner_bits(double a, char how, double b) {
     long long x, y;
-    if (!isfinite(a + b)) return NAN;
+    if (!(fabs(a) < ldexp(1, 63) && fabs(b) < ldexp(1, 63))) return NAN;
     x = (long long)a, y = (long long)b;
     return (double)(how == '&' ? x & y : how == '|' ? x | y : x ^ y);
 }
 
-static inline void autotune_option(autotune_launch *launch, const char *text) {
-    if (*text) autotune_append(launch->options, sizeof launch->options, *launch->options ? " %s" : "%s", text);
+/* Each of these returns whether its value fits. */
+static inline int autotuner_whole(double a, double least, double beyond) {
+    return a >= least && a < beyond && a == floor(a);
 }
 
-static inline void autotune_define(autotune_launch *launch, const char *name, double value,
-                                   const char *const *words) {
-    char text[1024] = "", *comma;
-    if (value >= AUTOTUNE_WORD(0)) {
-        const char *word = words[(int)((value - AUTOTUNE_WORD(0)) / 1024)];
-        autotune_append(text, sizeof text, strchr(word, ' ') ? "-D%s=\"%s\"" : "-D%s=%s", name, word);
-    } else {
-        autotune_append(text, sizeof text, "-D%s=%.17g", name, value + 0.0);
-        if ((comma = strchr(text, ','))) *comma = '.'; /* whatever the locale */
-    }
-    autotune_option(launch, text);
+static inline int autotuner_multiply(size_t *product, double factor) {
+    if (!autotuner_whole(factor, 1, ldexp(1, 8 * (int)sizeof *product))) return 0;
+    if (*product > (size_t)-1 / (size_t)factor) return 0;
+    *product *= (size_t)factor;
+    return 1;
+}
+
+static inline int autotuner_option(autotune_launch *launch, const char *text) {
+    return !*text || autotuner_append(launch->options, sizeof launch->options, *launch->options ? " %s" : "%s", text);
+}
+
+static inline int autotuner_define(const autotuner_device *d, autotune_launch *launch, const char *name,
+                                   double value, const char *const *words) {
+    char text[sizeof launch->options] = "", number[64] = "", *comma;
+    const char *word = autotuner_is_word(value) ? words[autotuner_word(value)] : number;
+    autotuner_append(number, sizeof number, "%.17g", value != value ? fabs(value) : value + 0.0);
+    if ((comma = strchr(number, ','))) *comma = '.'; /* whatever the locale */
+    return autotuner_append(text, sizeof text, !strchr(word, ' ') ? "-D%s=%s"
+                            : d->is_rusticl ? "\"-D%s=%s\"" : "-D%s=\"%s\"", name, word) &&
+           autotuner_option(launch, text);
 }
 
 /* A row holds a device's number, whether it is lent, its config's number, and for each name of its
- * size the tuned value and the largest that it serves. */
-typedef int (*autotune_try)(const autotune_device *, const double *size, int config, autotune_launch *);
+ * size the tuned value and the largest that it serves. An attempt returns 1 once it has filled in
+ * the launch, 0 for a config that is not valid, and -1 for an overflow. */
+typedef int (*autotuner_try)(const autotuner_device *, const double *size, int config, autotune_launch *);
 
-static inline int autotune_choose(cl_device_id id, const double *size, int names,
+static inline int autotuner_choose(cl_device_id id, const double *size, int names,
                                   const char *const *devices, const double *rows, int count,
-                                  int defaults, autotune_try attempt, autotune_launch *launch) {
-    autotune_device d;
+                                  int defaults, autotuner_try attempt, autotune_launch *launch) {
+    autotuner_device d;
     double last = -1;
-    int lent, i, j, last_row = -1;
-    autotune_describe(id, &d);
+    int lent, i, j, outcome, last_row = -1;
+    autotuner_describe(id, &d);
     for (lent = 0; lent < 2; lent++) {
         for (last = -1;;) { /* the rows in order of distance, without sorting them */
             double best = INFINITY;
@@ -162,12 +213,13 @@ static inline int autotune_choose(cl_device_id id, const double *size, int names
             if (best_row < 0) break;
             last = best, last_row = best_row;
             launch->match = lent ? "size" : "exact";
-            if (attempt(&d, size, (int)rows[best_row * (2 * names + 3) + 2], launch)) return 0;
+            outcome = attempt(&d, size, (int)rows[best_row * (2 * names + 3) + 2], launch);
+            if (outcome) return outcome > 0 ? 0 : -1;
         }
     }
     launch->match = "default";
     for (i = 0; i < defaults; i++)
-        if (attempt(&d, size, i, launch)) return 0;
+        if ((outcome = attempt(&d, size, i, launch))) return outcome > 0 ? 0 : -1;
     return -1;
 }
 

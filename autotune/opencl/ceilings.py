@@ -110,12 +110,12 @@ def measure(
     nbytes = 1 << (room.bit_length() - 1)
     to, source = (cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, nbytes) for _ in range(2))
     cl.enqueue_fill_buffer(queue, source, np.array([0.3, 0.7, 0.9, 0.5], np.float32), 0, nbytes)
-    group = min(device.max_work_group_size, 256)
+    group = program.group("copy", 256)
     copying = _Task(queue, program.kernel("copy"), nbytes // (64 if cpu else 16), group, to, source)
     facts: dict[str, Any] = {"bandwidth_gbs": 2 * nbytes / best_ms(copying) / 1e6}
 
-    group = 1 if cpu else group // 2
-    items = min(device.compute_units * (64 if cpu else 64 * group), nbytes // (4 * lanes))
+    group = program.group("arithmetic", 1 if cpu else 128)
+    items = min(device.compute_units * (64 if cpu else 64 * 128), nbytes // (4 * lanes))
     kernel, rounds = program.kernel("arithmetic"), 1
     while True:
         task = _Task(queue, kernel, items, group, to, source, np.int32(rounds))

@@ -20,6 +20,7 @@ IDENTITY = (
 )
 HINT_LEVELS = ("high", "normal", "low")
 """Of Qualcomm's context hints, in the order of their codes."""
+ARM_NONUNIFORM = "-cl-arm-non-uniform-work-group-size"
 _PLATFORMS = {"Portable Computing Language": "pocl", "AMD Accelerated Parallel Processing": "amd"}
 
 
@@ -52,6 +53,8 @@ class Device(NamedTuple):
     """The build option that allows non-uniform work groups, on devices that have them."""
     batch_modifier: bool = False
     """Whether it takes Arm's work-group batch size modifier."""
+    batch_size: bool = False
+    """Whether it takes Arm's work-group batch size."""
 
     @classmethod
     def from_mapping(cls, fields: Mapping[str, Any]) -> Device:
@@ -76,6 +79,15 @@ class Device(NamedTuple):
     @property
     def is_embedded_pocl(self) -> bool:
         return self.is_pocl and self.driver_version == "3.0-rc2"
+
+    @property
+    def is_rusticl(self) -> bool:
+        return self.platform_name == "rusticl"
+
+    @property
+    def arm_nonuniform(self) -> str:
+        """The build option that allows non-uniform work groups even in OpenCL C 1.2, if any."""
+        return ARM_NONUNIFORM if self.has("cl_arm_non_uniform_work_group_size") else ""
 
     @property
     def is_nvidia(self) -> bool:

@@ -34,6 +34,7 @@ def describe(device: Any) -> Device:
     kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
     kind = next((name for bit, name in kinds.items() if device.type & bit), "other")
     amd = "cl_amd_device_attribute_query" in extensions
+    batch_size, batch_modifier = vendor.batch_controls(device)
     found = Device(
         device_name=device.name,
         board_name=ask(lambda: device.board_name_amd, "") if amd else "",
@@ -56,23 +57,34 @@ def describe(device: Any) -> Device:
         extensions=" ".join(extensions),
         shared_memory=bool(ask(lambda: device.host_unified_memory, 0)),
         images=bool(device.image_support),
-        nonuniform=_nonuniform_option(device, extensions),
-        batch_modifier="cl_arm_scheduling_controls" in extensions
-        and vendor.takes_batch_modifier(device),
+        batch_modifier=batch_modifier,
+        batch_size=batch_size,
     )
     pocl.name_the_cpu(device, found)
-    return found
+    return found._replace(nonuniform=_nonuniform_standard(device, found) or found.arm_nonuniform)
 
 
-def _nonuniform_option(device: Any, extensions: list[str]) -> str:
-    if device.version.startswith("OpenCL 2"):
-        return "-cl-std=CL2.0"
-    if device.version.startswith("OpenCL 3") and ask(
-        lambda: device.non_uniform_work_group_support, False
-    ):
-        return "-cl-std=CL3.0"
-    arm = "cl_arm_non_uniform_work_group_size" in extensions
-    return "-cl-arm-non-uniform-work-group-size" if arm else ""
+def _nonuniform_standard(handle: Any, device: Device) -> str:
+    """The option for an OpenCL C with non-uniform groups. A compiler may be older than its API."""
+    if device.device_version.startswith("OpenCL 2"):
+        return "" if device.opencl_c_version.startswith("OpenCL C 1") else "-cl-std=CL2.0"
+    # From OpenCL 3 on, the plain OpenCL C version may say 1.2 of a compiler that has 3.0.
+    able = device.device_version.startswith("OpenCL 3") and ask(
+        lambda: (
+            handle.non_uniform_work_group_support
+            and any(language.version >> 22 == 3 for language in handle.opencl_c_all_versions)
+        ),
+        False,
+    )
+    return "-cl-std=CL3.0" if able else ""
+
+
+def make_ready(device: Device) -> Device:
+    """Let this process build for a device that a worker has described."""
+    if device.is_embedded_pocl:
+        for handle in all_devices():
+            described(handle)
+    return device
 
 
 def described(handle: Any) -> Device:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from autotune.launch import Launch, Slot
+from autotune.launch import ARM_REGISTERS, Launch, Slot
 from autotune.opencl import pocl, vendor
 from autotune.opencl.device import Device
 from autotune.opencl.failure import Failure, explain
@@ -54,7 +54,9 @@ class Program:
         if binary:
             with suppress(cl.Error):
                 self._program = create(queue.context, [self._handle], [binary])
-                self._program._build(" ".join(flags).encode(), [self._handle])
+                # Arm's driver refuses this option for a binary, whose registers are settled.
+                kept = (flag for flag in flags if not flag.startswith(ARM_REGISTERS))
+                self._program._build(" ".join(kept).encode(), [self._handle])
                 return
         self._program = create(queue.context, source)
         try:
@@ -75,6 +77,12 @@ class Program:
             return cl.Kernel(self._program, name)
         except cl.Error as error:
             raise Failure("compile", f"{name}: {explain(error.code)}", build_failed=True) from None
+
+    def group(self, name: str, wish: int) -> int:
+        """The largest power of two up to `wish` that the kernel takes as a 1D local size."""
+        device = self.device
+        limits = self.resources(name).max_group, device.max_work_group_size
+        return 1 << (min(wish, *limits, device.max_work_item_sizes[0]).bit_length() - 1)
 
     def resources(self, name: str) -> Resources:
         # A new kernel object, as the local memory of a used one includes its last arguments.
@@ -134,8 +142,7 @@ def bind(kernel: cl.Kernel, launch: Launch, memory: Mapping[str, Any]) -> list[A
     for index, value in enumerate(values):
         if value is not None:
             kernel.set_arg(index, value)
-    if launch.batch_modifier is not None:
-        vendor.set_batch_modifier(kernel, launch.batch_modifier)
+    vendor.set_batching(kernel, launch.batch_size, launch.batch_modifier)
     return values
 
 

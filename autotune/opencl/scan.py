@@ -50,7 +50,7 @@ class Scanner:
 
     def __init__(self, queue: cl.CommandQueue, device: Device) -> None:
         self._queue, self._device = queue, device
-        self._kernels: dict[int, cl.Kernel] = {}
+        self._kernels: dict[int, tuple[cl.Kernel, int]] = {}
         self._firsts = np.full(1024, CLEAN, np.uint32)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         self._buffer = cl.Buffer(queue.context, flags, hostbuf=self._firsts)
@@ -61,14 +61,14 @@ class Scanner:
     ) -> None:
         if itemsize not in self._kernels:
             program = Program(self._queue, self._device, _SOURCE, [f"-DBYTES={itemsize}"])
-            self._kernels[itemsize] = program.kernel("scan")
-        kernel, real = self._kernels[itemsize], np.float64 if itemsize == 8 else np.float32
+            self._kernels[itemsize] = program.kernel("scan"), program.group("scan", _GROUP)
+        kernel, group = self._kernels[itemsize]
+        real = np.float64 if itemsize == 8 else np.float32
         chunks = got.size // (LANES * itemsize)
         bounds = map(np.uint64, (chunks, loose.start, loose.stop))
         values = (got, want, *bounds, *map(real, tolerance), self._buffer, np.uint32(self._count))
         for index, value in enumerate(values):
             kernel.set_arg(index, value)  # type: ignore[arg-type]
-        group = min(_GROUP, self._device.max_work_group_size)
         cl.enqueue_nd_range_kernel(self._queue, kernel, (-(-chunks // group) * group,), (group,))
         self._count += 1
 

@@ -18,9 +18,12 @@ _HINTS = {
     "priority": ("cl_qcom_priority_hint", 0x40C9),
 }
 _SCHEDULING_CAPABILITIES = 0x41E4
-_CAN_MODIFY_BATCH_SIZE = 1 << 2
-_BATCH_SIZE_MODIFIER = 0x41E6
+_CAN_SET_BATCH_SIZE, _CAN_MODIFY_BATCH_SIZE = 1 << 1, 1 << 2
+_BATCH_SETTINGS = {"batch size": 0x41E5, "batch size modifier": 0x41E6}
 _INTEL_SPILL_BYTES = 0x4109
+
+_changed: set[tuple[int, str]] = set()
+"""The kernels' batch settings that are not 0. A kernel keeps them from one launch to the next."""
 
 
 @cache
@@ -54,17 +57,27 @@ def context(device: cl.Device, hints: Mapping[str, str]) -> cl.Context:
     return cl.Context.from_int_ptr(handle, retain=False)
 
 
-def takes_batch_modifier(device: cl.Device) -> bool:
-    bits = _query("clGetDeviceInfo", c_void_p(device.int_ptr), c_uint(_SCHEDULING_CAPABILITIES))
-    return bool(bits and bits & _CAN_MODIFY_BATCH_SIZE)
-
-
-def set_batch_modifier(kernel: cl.Kernel, modifier: int) -> None:
-    status = _api().clSetKernelExecInfo(
-        c_void_p(kernel.int_ptr), c_uint(_BATCH_SIZE_MODIFIER), c_size_t(4), byref(c_int(modifier))
+def batch_controls(device: cl.Device) -> tuple[bool, bool]:
+    """Whether the device takes a batch size, and whether it takes a modifier of it."""
+    if "cl_arm_scheduling_controls" not in device.extensions.split():
+        return False, False
+    bits = (
+        _query("clGetDeviceInfo", c_void_p(device.int_ptr), c_uint(_SCHEDULING_CAPABILITIES)) or 0
     )
-    if status:
-        raise DeviceError(f"the batch size modifier {modifier} was refused with error {status}")
+    return bool(bits & _CAN_SET_BATCH_SIZE), bool(bits & _CAN_MODIFY_BATCH_SIZE)
+
+
+def set_batching(kernel: cl.Kernel, size: int | None, modifier: int | None) -> None:
+    """None stands for the driver's default, and asks nothing of a driver that is still at it."""
+    for (name, code), value in zip(_BATCH_SETTINGS.items(), (size, modifier), strict=True):
+        if value is None and (kernel.int_ptr, name) not in _changed:
+            continue
+        status = _api().clSetKernelExecInfo(
+            c_void_p(kernel.int_ptr), c_uint(code), c_size_t(4), byref(c_int(value or 0))
+        )
+        if status and value is not None:
+            raise DeviceError(f"the {name} {value} was refused with error {status}")
+        (_changed.add if value else _changed.discard)((kernel.int_ptr, name))
 
 
 def intel_spill_bytes(kernel: cl.Kernel, device: cl.Device) -> int | None:

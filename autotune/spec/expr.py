@@ -1,13 +1,14 @@
 """Expressions over sizes, params and device limits, compiled from Python's syntax without `eval`.
 
 One compiled expression serves a single config and a column of a million. A NULL local size is NaN,
-so whatever depends on it is NaN, or false.
+which counts as false; arithmetic on it gives NaN, and a comparison with it is false.
 """
 
 from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Collection, Mapping
 from functools import reduce
 from typing import Any
@@ -19,20 +20,49 @@ from autotune.errors import SpecError, suggest
 Scope = Mapping[str, Any]
 _Step = Callable[[Scope], Any]
 MAX_LENGTH = 2000
+_WORD = re.compile(r"""('[^'\n]*'|"[^"\n]*")""")
+
+
+def _may_be_words(value: Any) -> bool:
+    return isinstance(value, str) or (isinstance(value, np.ndarray) and value.dtype == object)
 
 
 def truth(value: Any) -> Any:
+    if _may_be_words(value):
+        return (
+            np.not_equal(value := np.asarray(value, object), "") & (value != 0) & (value == value)
+        )
     return np.abs(value) > 0
 
 
-def _choose(test: Any, a: Any, b: Any) -> Any:
-    if np.ndim(test) == 0:
-        return a if truth(test) else b
-    return np.where(truth(test), a, b)
+def _numbers(value: Any) -> Any:
+    """For arithmetic: numpy would join words, and raise on a division by zero among objects."""
+    if not _may_be_words(value):
+        return value
+    if isinstance(value, str) or str in set(map(type, value)):
+        raise TypeError
+    return value.astype(float)
 
 
 def _bitwise(ufunc: Any) -> Callable[[Any, Any], Any]:
-    return lambda a, b: ufunc(np.int64(a), np.int64(b)) + 0.0 * (a + b)
+    def apply(a: Any, b: Any) -> Any:
+        bits = ufunc(np.asarray(a).astype(np.int64), np.asarray(b).astype(np.int64))
+        return np.where(np.maximum(np.abs(a), np.abs(b)) < 2.0**63, bits, np.nan)[()]
+
+    return apply
+
+
+def _floors_exactly(a: Any, b: Any) -> bool:
+    """Whether `floor(a / b)` is `a // b`. It is several times faster, but makes 1 // 0.1 ten."""
+    return not np.any((np.floor(b) < b) | (np.abs(a) > 2.0**52))
+
+
+def _floor_divide(a: Any, b: Any) -> Any:
+    return np.floor(np.true_divide(a, b)) if _floors_exactly(a, b) else np.floor_divide(a, b)
+
+
+def _mod(a: Any, b: Any) -> Any:
+    return a - b * np.floor(np.true_divide(a, b)) if _floors_exactly(a, b) else np.mod(a, b)
 
 
 _BINARY: dict[type, Any] = {
@@ -40,10 +70,9 @@ _BINARY: dict[type, Any] = {
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
     ast.Div: np.true_divide,
-    # Several times faster than numpy's own floor_divide and mod, and exact for whole numbers.
-    ast.FloorDiv: lambda a, b: np.floor(np.true_divide(a, b)),
-    ast.Mod: lambda a, b: a - b * np.floor(np.true_divide(a, b)),
-    ast.Pow: np.power,
+    ast.FloorDiv: _floor_divide,
+    ast.Mod: _mod,
+    ast.Pow: np.float_power,  # the vector code of np.power may miss a whole result by a last digit
     ast.LShift: lambda a, b: a * np.exp2(b),
     ast.RShift: lambda a, b: np.floor(a / np.exp2(b)),
     ast.BitAnd: _bitwise(np.bitwise_and),
@@ -53,7 +82,7 @@ _BINARY: dict[type, Any] = {
 _UNARY: dict[type, Any] = {
     ast.USub: np.negative,
     ast.UAdd: np.positive,
-    ast.Not: lambda a: (a == 0) * 1.0,
+    ast.Invert: lambda a: -1.0 - a,
 }
 _COMPARE: dict[type, Any] = {
     ast.Eq: operator.eq,
@@ -87,35 +116,80 @@ class Expr:
         self._known = known
         if len(self.text) > MAX_LENGTH:
             raise SpecError(f"{where}: is longer than {MAX_LENGTH} characters; split it")
-        typed = self.text.replace("&&", " and ").replace("||", " or ")
+        self._has_words = False
         try:
-            self.tree = ast.parse(typed, mode="eval").body
+            parts = _WORD.split(str(text))
+            parts[::2] = (_as_python(re.sub(r"\s+", " ", part)) for part in parts[::2])
+            self.tree = _parse("".join(parts))
             self._step = self._compile(self.tree)
+            self.python = ast.unparse(self.tree)
+            """The text to build other expressions from."""
+            self.canonical = ast.unparse(_parse(_as_python(self.text)))
+            """What a spec's version hashes: no differences of spacing and parentheses."""
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as problem:
             if isinstance(problem, SpecError):
                 raise
             raise self._error("is not an expression; use Python's syntax, as in 'a == 1'") from None
-        self.canonical = ast.unparse(self.tree)
-        """The text without differences of spacing and parentheses."""
 
     def __call__(self, scope: Scope) -> Any:
         try:
             with np.errstate(all="ignore"):
-                return self._step(scope)
+                value = self._step(scope)
         except (TypeError, ValueError):
             raise self._error("does arithmetic on a word; compare words with == or in") from None
+        # A short circuit may have passed over every column.
+        columns = (scope[name] for name in self.names if isinstance(scope[name], np.ndarray))
+        if isinstance(value, np.ndarray) or (column := next(columns, None)) is None:
+            return value
+        return np.full(column.shape, value, object if isinstance(value, str) else float)
 
     def _error(self, why: str) -> SpecError:
         return SpecError(f"{self.where}: '{self.text}' {why}")
 
-    def _apply(self, function: Any, *nodes: ast.expr) -> _Step:
+    def _arithmetic(self, function: Any, *nodes: ast.expr) -> _Step:
         steps = [self._compile(node) for node in nodes]
-        return lambda scope: function(*[step(scope) for step in steps])
+        return lambda scope: function(*[_numbers(step(scope)) for step in steps])
+
+    def _replace(self, value: Any, rows: Any, step: _Step, scope: Scope) -> Any:
+        """`value`, with the step's result in the given rows. No other row can make it fail."""
+        if not rows.any():
+            return value
+        if rows.ndim == 0:
+            return step(scope)
+        columns = {name: scope[name] for name in self.names}
+        if not (self._has_words or any(map(_may_be_words, columns.values()))):
+            return np.where(rows, step(scope), value)
+        new = step({name: v[rows] if np.ndim(v) else v for name, v in columns.items()})
+        merged = np.empty(
+            len(rows), object if _may_be_words(value) or _may_be_words(new) else float
+        )
+        merged[:] = value
+        merged[rows] = new
+        return merged
+
+    def _logic(self, goes_on: bool, first: _Step, *others: _Step) -> _Step:
+        """`and` goes on to its next operand after a true one, and `or` after a false one."""
+
+        def step(scope: Scope) -> Any:
+            value = first(scope)
+            for other in others:
+                value = self._replace(value, truth(value) == goes_on, other, scope)
+            return value
+
+        return step
+
+    def _choice(self, test: _Step, body: _Step, orelse: _Step) -> _Step:
+        def step(scope: Scope) -> Any:
+            rows = truth(test(scope))
+            return self._replace(self._replace(0.0, rows, body, scope), ~rows, orelse, scope)
+
+        return step
 
     def _compile(self, node: ast.expr) -> _Step:
         match node:
             case ast.Constant(value=int() | float() | str() as value):
                 constant = value if isinstance(value, str) else float(value)
+                self._has_words |= isinstance(value, str)
                 return lambda scope: constant
             case ast.Name(id=name):
                 if name not in self._known:
@@ -125,18 +199,20 @@ class Expr:
                 self.names.add(name)
                 return operator.itemgetter(name)
             case ast.BinOp(left, op, right) if type(op) in _BINARY:
-                return self._apply(_BINARY[type(op)], left, right)
+                return self._arithmetic(_BINARY[type(op)], left, right)
             case ast.UnaryOp(op, operand) if type(op) in _UNARY:
-                return self._apply(_UNARY[type(op)], operand)
+                return self._arithmetic(_UNARY[type(op)], operand)
+            case ast.UnaryOp(ast.Not()):
+                return self._compile(spell_out(node))
             case ast.BoolOp(op, values):
-                join = np.logical_and if isinstance(op, ast.And) else np.logical_or
-                return self._apply(lambda *parts: reduce(join, map(truth, parts)) * 1.0, *values)
+                return self._logic(isinstance(op, ast.And), *map(self._compile, values))
             case ast.IfExp(test, body, orelse):
-                return self._apply(_choose, test, body, orelse)
+                return self._choice(*map(self._compile, (test, body, orelse)))
             case ast.Compare(_, [ast.In() | ast.NotIn()], [ast.List() | ast.Tuple() | ast.Set()]):
                 return self._compile(spell_out(node))
             case ast.Compare(left, [op], [right]) if type(op) in _COMPARE:
-                return self._apply(lambda a, b: _COMPARE[type(op)](a, b) * 1.0, left, right)
+                compare, a, b = _COMPARE[type(op)], self._compile(left), self._compile(right)
+                return lambda scope: compare(a(scope), b(scope)) * 1.0
             case ast.Compare(_, [_, _, *_]):
                 return self._compile(spell_out(node))
             case ast.Call(ast.Name(id=name), args, []):
@@ -145,12 +221,25 @@ class Expr:
                 function, count = _FUNCTIONS[name]
                 if not args or count not in (None, len(args)):
                     raise self._error(f"must give {name} {count or 'some'} argument(s)")
-                return self._apply(function, *args)
+                return self._arithmetic(function, *args)
         raise self._error(f"holds '{ast.unparse(node)}'; only arithmetic and logic are allowed")
 
 
-def spell_out(node: ast.Compare) -> ast.BoolOp:
-    """A membership test or a chain such as `a < b < c`, as simple comparisons joined by logic."""
+def _as_python(text: str) -> str:
+    return text.replace("&&", " and ").replace("||", " or ")
+
+
+def _parse(text: str) -> ast.expr:
+    return ast.parse(text.strip(), mode="eval").body
+
+
+def spell_out(node: ast.Compare | ast.UnaryOp) -> ast.expr:
+    """A `not`, a membership test or a chain such as `a < b < c`, in simpler terms."""
+    if isinstance(node, ast.UnaryOp):
+        # As a comparison, `not LOCAL_X % 4` keeps out a NULL local size, which may be any number.
+        if isinstance(node.operand, ast.BinOp | ast.Call):
+            return ast.Compare(node.operand, [ast.Eq()], [ast.Constant(0)])
+        return ast.IfExp(node.operand, ast.Constant(0), ast.Constant(1))
     match node:
         case ast.Compare(left, [op], [ast.List(items) | ast.Tuple(items) | ast.Set(items)]):
             inside = isinstance(op, ast.In)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from autotune.errors import SpecError, suggest
-from autotune.launch import ARRAYS, Launch, Slot
+from autotune.launch import ARRAYS, BATCH_SIZE, Launch, Slot
 from autotune.opencl.device import Device
 from autotune.spec import dtypes
 from autotune.spec.expr import Expr, Scope, truth
@@ -19,7 +20,11 @@ from autotune.spec.read import is_flags
 from autotune.trial import Config, Size, Value, show
 from autotune.yamlio import scalar
 
-BATCH_MODIFIERS = (0, -2, -1, 1, 2)
+BATCHING: dict[str, tuple[Value, ...]] = {
+    BATCH_SIZE: (0, 1, 2, 4, 8, 16),
+    BATCH_MODIFIER: (0, -2, -1, 1, 2),
+}
+"""Arm's launch settings, and their values where a spec lists none."""
 _PLANES = ((16, 4), (8, 8), (8, 4), (4, 4), (16, 1), (4, 2), (2, 2), (4, 1), (2, 1), (1, 1))
 _MODEST: tuple[Sequence[tuple[int, ...]], ...] = (
     [()],
@@ -40,25 +45,44 @@ class Planner:
 
     def __init__(self, spec: Spec, device: Device) -> None:
         self.spec, self.device = spec, device
-        self.params = {name: v for name, v in spec.params.items() if name != BATCH_MODIFIER}
-        if device.batch_modifier:
-            self.params[BATCH_MODIFIER] = spec.params.get(BATCH_MODIFIER, BATCH_MODIFIERS)
+        taken = {BATCH_SIZE: device.batch_size, BATCH_MODIFIER: device.batch_modifier}
+        self._batching = {n: spec.params.get(n, v) for n, v in BATCHING.items() if taken[n]}
+        # Beside a batch size the modifier only adds groups, so it is searched only if asked for.
+        searched = [n for n in self._batching if n in spec.params] or list(self._batching)[:1]
+        self.params = {name: v for name, v in spec.params.items() if name not in BATCHING}
+        self.params |= {name: self._batching[name] for name in searched}
         self.names = (*(name for name in self.params if name not in spec.locals), *spec.locals)
         """A config's names, in order."""
         self.null_allowed = bool(spec.locals) and set(spec.locals).isdisjoint(spec.build_params)
-        self.nonuniform = spec.nonuniform and bool(device.nonuniform)
-        self.padded = spec.pad and not self.nonuniform
         self.flags = {name for name, values in spec.params.items() if is_flags(values)}
-        self._fixed = device.limits | {BATCH_MODIFIER: 0.0, "_nonuniform": float(self.nonuniform)}
+        self.sets_standard = any(option.startswith("-cl-std") for option in spec.options)
+        self.nonuniform_field = self._nonuniform_field()
+        self._nonuniform_option: str = getattr(device, self.nonuniform_field, "")
+        self.nonuniform = bool(self._nonuniform_option)
+        self.padded = spec.pad and not self.nonuniform
+        self._fixed = device.limits | dict.fromkeys(BATCHING, 0.0)
+        self._fixed["_nonuniform"] = float(self.nonuniform)
         self._fixed |= {f"_items{at}": float(n) for at, n in enumerate(device.max_work_item_sizes)}
         known = [*spec.typed(spec.sizes[0]), *self.names, *self._fixed]
         self.rules = [(f"the constraint '{rule.text}'", rule) for rule in spec.constraints]
         """Each a label and an expression that must hold. An exported header tests the same ones."""
         self.rules += [(label, Expr(text, known, spec.where)) for label, text in self._limits()]
 
+    def _nonuniform_field(self) -> str:
+        """The field of a device whose option gives every build of the spec non-uniform groups."""
+        spec = self.spec
+        flags = [
+            word for n in self.flags for value in spec.params[n] for word in str(value).split()
+        ]
+        options = (*spec.options, *flags)
+        if not spec.nonuniform or "-cl-uniform-work-group-size" in options:
+            return ""
+        old = any(option.upper().startswith("-CL-STD=CL1") for option in options)
+        return "arm_nonuniform" if old else "nonuniform"
+
     def _limits(self) -> Iterator[tuple[str, str]]:
         spec, device = self.spec, self.device
-        local = [f"({part.canonical})" for part in spec.local_size or ()] or list(spec.locals)
+        local = [f"({part.python})" for part in spec.local_size or ()] or list(spec.locals)
         # A NULL local size is NaN, for which every comparison is false.
         null = "not LOCAL_X > 0 or " if spec.locals else ""
         limit = device.max_work_group_size
@@ -72,21 +96,21 @@ class Planner:
                 f"the device's limit of {limit} work items in dimension {axis}",
                 f"{null}1 <= {group} <= _items{axis} and {group} % 1 == 0",
             )
-            yield f"the need for '{items.text}' to be positive", f"0 < ({items.canonical}) < 2**53"
+            yield f"the need for '{items.text}' to be positive", f"0 < ({items.python}) < 2**53"
             if not spec.pad:
                 yield (
                     f"the need for the local size to divide '{items.text}' (see 'pad')",
-                    f"{null}_nonuniform or ceil({items.canonical}) % {group} == 0",
+                    f"{null}_nonuniform or ceil({items.python}) % {group} == 0",
                 )
         local_bytes = []
         for arg in spec.args:
             for part in arg.shape:
-                yield f"the need for {arg.name} to have a shape", f"0 < ({part.canonical}) < 2**53"
+                yield f"the need for {arg.name} to have a shape", f"0 < ({part.python}) < 2**53"
             for part in arg.value:
                 if not part.names.isdisjoint(spec.locals):
-                    yield f"{arg.name}'s need for a local size", f"abs({part.canonical}) >= 0"
+                    yield f"{arg.name}'s need for a local size", f"abs({part.python}) >= 0"
             if arg.role == "local":
-                count = "*".join(f"ceil({part.canonical})" for part in arg.shape)
+                count = "*".join(f"ceil({part.python})" for part in arg.shape)
                 local_bytes.append(f"{count} * {self.item_bytes(arg)}")
         if local_bytes:
             limit = device.local_mem_size
@@ -119,13 +143,15 @@ class Planner:
         """A config from outside, rebuilt from the spec's own values; None if it has any other."""
         config: Config = {}
         null = self.null_allowed and all(stored.get(name, 0) is None for name in self.spec.locals)
-        for name in self.names:
-            value = stored.get(name, 0 if name == BATCH_MODIFIER else None)
+        # An entry runs as it was measured, even with a setting that is not searched here.
+        params = {name: v for name, v in self._batching.items() if stored.get(name)} | self.params
+        for name in dict.fromkeys([*self.names, *params]):
+            value = stored.get(name, 0 if name in BATCHING else None)
             if null and name in self.spec.locals:
                 config[name] = None
-            elif value in self.params.get(name, ()):
-                config[name] = self.params[name][self.params[name].index(value)]
-            elif name not in self.params and type(value) is int and 0 < value < 2**31:
+            elif value in params.get(name, ()):
+                config[name] = params[name][params[name].index(value)]
+            elif name not in params and type(value) is int and 0 < value < 2**31:
                 config[name] = value
             else:
                 return None
@@ -182,7 +208,7 @@ class Planner:
     def param_options(self, config: Config) -> list[str]:
         options = []
         for name in self.spec.build_params:
-            value = str(config[name])
+            value = str(config.get(name, 0))  # a batch setting may be another device's
             options += value.split() if name in self.flags else [define(name, value)]
         return options
 
@@ -192,9 +218,10 @@ class Planner:
         for name, expression in spec.defines.items():
             value = expression(scope)
             options.append(define(name, value if isinstance(value, str) else f"{value + 0.0:.17g}"))
-        if self.nonuniform and not any(option.startswith("-cl-std") for option in spec.options):
-            options.append(self.device.nonuniform)
-        return tuple(options)
+        needed = self._nonuniform_option
+        if needed and not (self.sets_standard and needed.startswith("-cl-std")):
+            options.append(needed)
+        return tuple(spelled(option, self.device) for option in options)
 
     def launch(self, size: Size, config: Config) -> Launch:
         """How a valid config is built and launched."""
@@ -204,13 +231,13 @@ class Planner:
         items = [math.ceil(part(scope)) for part in spec.global_size]
         if local and self.padded:
             items = [-(-count // step) * step for count, step in zip(items, local, strict=True)]
-        modifier = config.get(BATCH_MODIFIER)
+        batching = config.get(BATCH_MODIFIER), config.get(BATCH_SIZE)
         return Launch(
             self.options(size, config),
             tuple(items),
             local,
             tuple(slot_of(arg, typed, scope) for arg in spec.args),
-            modifier if isinstance(modifier, int) else None,
+            *(value if isinstance(value, int) else None for value in batching),
         )
 
     def rates(self, size: Size, config: Config, time_ms: float) -> tuple[float, float | None]:
@@ -226,6 +253,16 @@ class Planner:
 
 def define(name: str, value: str) -> str:
     return f'-D{name}="{value}"' if " " in value else f"-D{name}={value}"
+
+
+def spelled(option: str, device: Device) -> str:
+    """An option as the driver reads it. PoCL takes quotes only around a define's value; rusticl
+    takes them only around the whole option, and crashes on the other form.
+    """
+    if not (found := re.fullmatch(r"(-D[^=]*=)(.*)", option)):
+        return option
+    name, value = found[1].replace(" ", ""), found[2]  # as in -DF(a, b)=...
+    return f'"{name}{value[1:]}' if device.is_rusticl and value.startswith('"') else name + value
 
 
 def slot_of(arg: Arg, typed: Size, scope: Scope) -> Slot:
@@ -245,6 +282,7 @@ def _scalar(part: Expr, dtype: str, scope: Scope) -> int | float:
         raise SpecError(f"{part.where}: '{part.text}' is a word, not a number")
     if dtype.startswith("float"):
         return float(value)
+    value = value if isinstance(value, int) else float(value)  # numpy would round the bounds
     if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max or value % 1:
         mend = "round it with // or ceil()" if value % 1 else "use a wider type"
         raise SpecError(f"{part.where}: '{part.text}' is {value:g}, which is no {dtype}; {mend}")

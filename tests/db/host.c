@@ -1,4 +1,5 @@
-/* Prints what tuned.h chooses for each size, and runs it. Arguments: a driver version, then n T... */
+/* Prints what tuned.h chooses for each size, and runs the first if it is above 1.
+ * Arguments: a driver version, then n T... */
 #define CL_TARGET_OPENCL_VERSION 120
 #include "tuned.h"
 #include <stdlib.h>
@@ -45,8 +46,9 @@ int main(int count, char **words) {
             puts("none");
             continue;
         }
-        printf("%s|%s|%zu|%zu\n", launch.match, launch.options, launch.global_size[0], launch.local_size[0]);
-        if (i == 2) printf("%g\n", last_output(device, &launch, atoi(words[i])));
+        printf("%s|%s|%zu|%zu|%u|%d\n", launch.match, launch.options, launch.global_size[0], launch.local_size[0],
+               launch.batch_size, launch.batch_modifier);
+        if (i == 2 && atoll(words[i]) > 1) printf("%g\n", last_output(device, &launch, atoi(words[i])));
     }
     return 0;
 }

@@ -1,4 +1,5 @@
 import math
+import random
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.errors import SpecError
-from autotune.spec.expr import Expr
+from autotune.spec.expr import Expr, truth
 
 
 @pytest.mark.parametrize(
@@ -65,3 +66,69 @@ def test_a_huge_power_is_infinite_and_words_are_not_numbers():
     assert Expr("9 ** 9 ** 9 ** 9", (), "")({}) == math.inf
     with pytest.raises(SpecError, match="word"):
         Expr("a * 2", "a", "")({"a": "word"})
+
+
+WORDS = ("", "auto", "a && b", "x  y")
+
+
+def random_expression(rng, depth=3):
+    """Over a whole number `n` and a word `W`. It never divides by zero."""
+    if not depth:
+        return rng.choice(["n", "n", "(n % 3)", "0", "1", "7", "0.1", "2.5"])
+    a, b, c = (random_expression(rng, depth - 1) for _ in range(3))
+    word = repr(rng.choice(WORDS))
+    forms = [
+        *(f"{a} {op} {b}" for op in ("+", "-", "*", "and", "or", "<", "==", "!=")),
+        *(f"{a} {op} ({b} or 4)" for op in ("/", "//", "%")),
+        *(f"floor({a}) {op} ceil({b})" for op in "&|^"),
+        *(f"not {a}", f"-{a}", f"~floor({a})", f"(n % 11) ** {rng.randrange(5)}"),
+        *(f"{a} if {b} else {c}", f"{a} < {b} <= {c}", f"{a} in [{b}, {c}]", f"min({a}, {b})"),
+        *(f"{a} if W else {b}", f"({a} and W or {word}) == {word}", f"W < {word}", "not W"),
+    ]
+    return f"({rng.choice(forms)})"
+
+
+def test_random_expressions_mean_what_they_do_in_python():
+    rng = random.Random(0)
+    rows = [{"n": n, "W": word} for n in (0, 1, 6, 35) for word in WORDS]
+    columns = {
+        "n": np.array([row["n"] for row in rows], float),
+        "W": np.array([row["W"] for row in rows], object),
+    }
+    for text in (f"n * 0 + {random_expression(rng)}" for _ in range(200)):
+        expression = Expr(text, "nW", "here")
+        want = [eval(text, {"floor": math.floor, "ceil": math.ceil}, row) for row in rows]
+        assert [expression(row | {"n": float(row["n"])}) for row in rows] == want, text
+        assert expression(columns).tolist() == want, text
+
+
+@pytest.mark.parametrize(
+    ("text", "want"),
+    [
+        ("64 // (4 or 1)", 16),
+        ("1 // 0.1", 9),
+        ("2 ** 60 % 7", 1),
+        ("null or 64", 64),
+        ("not null", 1),
+        ("not (null and 1)", 1),
+        ("not null % 4", 0),
+        ("null & 3 == 0", 0),
+        ("9 ** 999 & 1 or 5", 5),
+        ("'' or 'a  || b'", "a  || b"),
+    ],
+)
+def test_logic_gives_an_operand_and_null_is_false(text, want):
+    assert Expr(text, ["null"], "here")({"null": math.nan}) == want
+
+
+def test_a_short_circuit_guards_a_param_of_words_and_numbers():
+    values = ["auto", 0.0, 8.0]
+    expression = Expr("W == 'auto' or 16 / W < 4 and W", "W", "here")
+    assert [expression({"W": value}) for value in values] == [1, 0, 8]
+    assert expression({"W": np.array(values, object)}).tolist() == [1, 0, 8]
+    assert truth(np.array([*values, "", math.nan], object)).tolist() == [1, 0, 1, 0, 0]
+    assert truth("auto") and not truth("")
+
+
+def test_the_hashed_text_is_blind_to_spacing_even_in_words():
+    assert Expr("(a)&&'x  ||y'", "a", "").canonical == "a and 'x  or y'"

@@ -1,6 +1,10 @@
 /* A driver that stands in for hardware we lack. It is the system's PoCL with some calls replaced.
  *
  * STANDIN_AS      mali or adreno: the names, extensions and limits that it reports
+ * STANDIN_ARM     Mali's scheduling capabilities, 23 unless set: 2 takes a batch size, 4 a modifier,
+ *                 and 16 -fregister-allocation
+ * STANDIN_GROUP   every built kernel's limit of work items in a group
+ * STANDIN_API     its OpenCL version, and STANDIN_C that of its OpenCL C; both 1.2 unless set
  * STANDIN_LOG     a file that gets a line for each build, launch and vendor call
  * STANDIN_TIMER   a factor for every event time
  * STANDIN_HALVE   a seed: the clock halves at random, half of the time, for seconds
@@ -29,6 +33,9 @@ static unsigned doubled_count;
 
 static int as(const char *name) { return !strcmp(getenv("STANDIN_AS") ?: "mali", name); }
 
+static int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+static int arm_can(int bit) { return as("mali") ? setting("STANDIN_ARM", 23) & bit : 0; }
+
 static void note(const char *format, ...) {
     FILE *file = getenv("STANDIN_LOG") ? fopen(getenv("STANDIN_LOG"), "a") : NULL;
     va_list values;
@@ -54,16 +61,20 @@ static cl_int platform_info(cl_platform_id p, cl_platform_info what, size_t room
 }
 
 static cl_int device_info(cl_device_id d, cl_device_info what, size_t room, void *into, size_t *size) {
+    char version[64], language[64];
+    snprintf(version, sizeof version, "OpenCL %s v1.g13p0-01eac0.standin", getenv("STANDIN_API") ?: "1.2");
+    snprintf(language, sizeof language, "OpenCL C %s PoCL", getenv("STANDIN_C") ?: "1.2");
     switch (what) {
     case CL_DEVICE_NAME: return TEXT(as("mali") ? "Mali-G610 r0p0" : "QUALCOMM Adreno(TM) 750");
-    case CL_DEVICE_VERSION: return TEXT("OpenCL 1.2 v1.g13p0-01eac0.standin");
+    case CL_DEVICE_VERSION: return TEXT(version);
+    case CL_DEVICE_OPENCL_C_VERSION: return TEXT(language);
     case CL_DEVICE_TYPE: return NUMBER(cl_device_type, CL_DEVICE_TYPE_GPU);
     case CL_DEVICE_MAX_CLOCK_FREQUENCY: return NUMBER(cl_uint, 5);
     case CL_DEVICE_MAX_WORK_GROUP_SIZE: return NUMBER(size_t, 256);
     case CL_DEVICE_PROFILING_TIMER_RESOLUTION: return NUMBER(size_t, 1000);
     case CL_DEVICE_EXTENSIONS:
         return TEXT(as("mali") ? "cl_arm_scheduling_controls" : "cl_qcom_perf_hint cl_qcom_priority_hint");
-    case 0x41E4: return as("mali") ? NUMBER(cl_ulong, 7) : CL_INVALID_VALUE;
+    case 0x41E4: return as("mali") ? NUMBER(cl_ulong, arm_can(~0)) : CL_INVALID_VALUE;
     }
     return real.clGetDeviceInfo(d, what, room, into, size);
 }
@@ -76,8 +87,9 @@ static cl_context create_context(const cl_context_properties *given, cl_uint cou
 }
 
 static cl_int exec_info(cl_kernel kernel, cl_kernel_exec_info what, size_t size, const void *value) {
-    if (!as("mali") || what != 0x41E6 || size != sizeof(cl_int)) return CL_INVALID_VALUE;
-    note("modifier %d\n", *(const cl_int *)value);
+    if (!arm_can(what == 0x41E5 ? 2 : what == 0x41E6 ? 4 : 0) || size != sizeof(cl_int)) return CL_INVALID_VALUE;
+    if (what == 0x41E6 && !arm_can(2) && abs(*(const cl_int *)value) > 31) return CL_INVALID_VALUE;
+    note("%s %d\n", what == 0x41E5 ? "batch" : "modifier", *(const cl_int *)value);
     return CL_SUCCESS;
 }
 
@@ -88,13 +100,19 @@ static cl_int build(cl_program program, cl_uint count, const cl_device_id *devic
     size_t length = 0;
     real.clGetProgramInfo(program, CL_PROGRAM_SOURCE, 0, NULL, &length);
     note("%s %s\n", length > 1 ? "build" : "load", options);
+    char kept[8192], *registers;
+    snprintf(kept, sizeof kept, "%s", options);
+    if ((registers = strstr(kept, "-fregister-allocation="))) {
+        if (length <= 1 || !arm_can(16)) return CL_INVALID_BUILD_OPTIONS;
+        memset(registers, ' ', strcspn(registers, " "));
+    }
     if (fault == 1) abort();
     while (fault == 2) pause();
     for (int other = 0; other < 5; other++) /* a freed program's address comes back */
         for (int i = 0; i < 256; i++)
             if (faulty[other][i] == program) faulty[other][i] = NULL;
     faulty[fault][faulty_count[fault]++ % 256] = program;
-    return real.clBuildProgram(program, count, devices, options, notify, data);
+    return real.clBuildProgram(program, count, devices, kept, notify, data);
 }
 
 static int has_fault(cl_kernel kernel, int fault) {
@@ -105,8 +123,10 @@ static int has_fault(cl_kernel kernel, int fault) {
     return 0;
 }
 
+static size_t group_limit(cl_kernel kernel) { return has_fault(kernel, 4) ? 8 : setting("STANDIN_GROUP", 256); }
+
 static cl_int group_info(cl_kernel kernel, cl_device_id d, cl_kernel_work_group_info what, size_t room, void *into, size_t *size) {
-    if (what == CL_KERNEL_WORK_GROUP_SIZE) return NUMBER(size_t, has_fault(kernel, 4) ? 8 : 256);
+    if (what == CL_KERNEL_WORK_GROUP_SIZE) return NUMBER(size_t, group_limit(kernel));
     return real.clGetKernelWorkGroupInfo(kernel, d, what, room, into, size);
 }
 
@@ -123,6 +143,9 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint rank, con
                      const size_t *local, cl_uint waits, const cl_event *wait_for, cl_event *event) {
     cl_event first = NULL;
     note("launch %zu\n", local ? local[0] : 0);
+    size_t items = 1;
+    for (cl_uint axis = 0; local && axis < rank; axis++) items *= local[axis];
+    if (items > group_limit(kernel)) return CL_INVALID_WORK_GROUP_SIZE;
     poisoned |= has_fault(kernel, 3);
     /* At half the clock, a launch is two launches; so the kernel must not work in place. */
     if (clock_is_halved()) real.clEnqueueNDRangeKernel(queue, kernel, rank, offset, global, local, waits, wait_for, &first);

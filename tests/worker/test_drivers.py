@@ -8,14 +8,21 @@ from pathlib import Path
 import pytest
 
 import autotune
+from autotune.db import merge
 from autotune.job.problem import Problem
 from autotune.opencl.failure import Failure
 from autotune.spec.plan import Planner
 from autotune.spec.read import read_spec
 from autotune.worker.rig import Deadlines, open_rig
-from tests.support.specs import cli, run_json, write_spec
+from tests.support.specs import cli, entry, run_json, sheet, write_spec
 
 FIXED = {"BAD": [1], "ARM_BATCH_MODIFIER": [0]}
+SPACED = {
+    "body": "INDEX at = i; if (at < n) y[at] = SUM(ONE, TWO) * x[at];",
+    "params": {"BAD": [1], "INDEX": ["unsigned int", "signed  long int"], "LOCAL_X": [32]},
+    "defines": {"ONE": "'(2 / 2)'"},
+    "options": ['-DTWO="1 + 1"', "-D 'SUM(a, b)=(a + b)'"],
+}
 
 
 def call_in_a_program(spec, context="cl.Context([device])"):
@@ -83,14 +90,81 @@ def test_the_broken_timer_of_rusticl(tmp_path, monkeypatch):
     assert result.best.time_ms > 1e-4  # its events say 1 ns
 
 
-def test_arm_s_modifier_is_searched_and_applied_by_the_runtime(tmp_path, standin):
+@pytest.mark.parametrize(
+    ("bits", "call", "name", "values"),
+    [
+        (4, "modifier", "ARM_BATCH_MODIFIER", {-2, -1, 0, 1, 2}),
+        (6, "batch", "ARM_BATCH_SIZE", {0, 1, 2, 4, 8, 16}),
+    ],
+)
+def test_one_of_arm_s_settings_is_searched_and_applied_by_the_runtime(
+    tmp_path, standin, monkeypatch, bits, call, name, values
+):
+    monkeypatch.setenv("STANDIN_ARM", str(bits))
     spec = write_spec(tmp_path, params={"BAD": [1]}, local=[32])
     (result,) = autotune.tune(spec, strategy="exhaustive")
-    assert {line.split()[1] for line in standin("modifier")} == {"-2", "-1", "0", "1", "2"}
-    assert not any("MODIFIER" in line for line in standin("build"))
-    before = len(standin("modifier"))
+    calls = standin(("batch", "modifier"))
+    assert set(calls) == {f"{call} {value}" for value in values}
+    assert not any("ARM" in line for line in standin("build"))
     call_in_a_program(spec)
-    assert standin("modifier")[before:] == [f"modifier {result.best.config['ARM_BATCH_MODIFIER']}"]
+    assert standin(("batch", "modifier"))[len(calls) :] == [f"{call} {result.best.config[name]}"]
+
+
+def test_a_stored_modifier_runs_where_the_batch_size_is_searched(tmp_path, db, standin):
+    spec = write_spec(tmp_path, params={"BAD": [1]}, local=[32])
+    stored = entry({"n": 20011}, {"BAD": 1, "ARM_BATCH_MODIFIER": 2}, read_spec(spec).version)
+    with open_rig() as rig:
+        merge.save(db, sheet(stored, device=rig.device), None)
+    call_in_a_program(spec)
+    assert standin(("batch", "modifier")) == ["batch 0", "modifier 2"]
+    cli("run", spec, "--strategy", "exhaustive")
+    # It competes in a new search, and its modifier does not stay on the kernel for the others.
+    assert set(standin("modifier")[1:]) == {"modifier 2", "modifier 0"}
+
+
+def test_register_allocation_is_only_for_a_build_from_source(tmp_path, standin):
+    flags = ["-fregister-allocation=32", "-fregister-allocation=64"]
+    spec = write_spec(tmp_path, params=FIXED | {"REGISTERS": flags}, local=[32])
+    (result,) = autotune.tune(spec, strategy="exhaustive")
+    assert not result.failures and standin("load")
+    assert not any("register" in line for line in standin("load"))
+    with open_rig() as rig:
+        launch = autotune.lookup(spec, rig.device).launch
+    assert launch.without_arm() == launch._replace(options=("-DBAD=1",), batch_modifier=None)
+
+
+@pytest.mark.parametrize("limit", [48, 1])
+def test_our_own_kernels_keep_to_their_group_limit(tmp_path, standin, monkeypatch, limit):
+    monkeypatch.setenv("STANDIN_GROUP", str(limit))
+    assert run_json("doctor")["gflops"] > 0
+    (result,) = run_json("bench", write_spec(tmp_path, params=FIXED))["results"]
+    assert result["bandwidth_share"] > 0
+    assert max(int(line.split()[1]) for line in standin("launch")) <= limit
+
+
+@pytest.mark.parametrize("name", ["rusticl", "oclgrind", "default", "other"])
+def test_spaces_in_defines_and_folders(tmp_path, monkeypatch, device, other_driver, name):
+    monkeypatch.setenv("RUSTICL_ENABLE", "llvmpipe")
+    driver = {"default": device.driver, "other": other_driver.driver}.get(name, name)
+    found = [d["index"] for d in run_json("devices")["devices"] if d["driver"].startswith(driver)]
+    if not found:
+        pytest.skip(f"needs {name}")
+    (folder := tmp_path / "my kernels").mkdir()
+    (folder / "empty.h").write_text("\n")
+    spec = write_spec(folder, **SPACED | {"body": '\n#include "empty.h"\n' + SPACED["body"]})
+    (result,) = autotune.tune(spec, {"n": 64}, device=found[0], strategy="exhaustive")
+    assert not result.failures
+    code = f"""import autotune, numpy as np, pyopencl as cl
+from autotune.opencl.discover import all_devices, make_ready
+from autotune.worker.rig import open_rig
+with open_rig({found[0]}) as rig:
+    tuned = autotune.lookup({str(spec)!r}, make_ready(rig.device), {{'n': 64}})
+context = cl.Context([all_devices()[{found[0]}]])
+for source in tuned.source, open({str(folder / "scale.cl")!r}).read():
+    cl.Program(context, source).build(tuned.options)
+kernel = autotune.load({str(spec)!r}, cl.CommandQueue(autotune.context({found[0]})))
+print(set(kernel(x=np.ones(64, 'f')).tolist()), kernel.match)"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "{3.0} exact\n"
 
 
 @pytest.mark.parametrize("kind", ["adreno", "mali"])
