@@ -137,7 +137,9 @@ def test_register_allocation_is_only_for_a_build_from_source(tmp_path, standin):
 def test_our_own_kernels_keep_to_their_group_limit(tmp_path, standin, monkeypatch, limit):
     monkeypatch.setenv("STANDIN_GROUP", str(limit))
     assert run_json("doctor")["gflops"] > 0
-    (result,) = run_json("bench", write_spec(tmp_path, params=FIXED))["results"]
+    # Arrays this large are compared by a kernel.
+    spec = write_spec(tmp_path, params=FIXED, sizes=[{"n": 300_000}])
+    (result,) = run_json("bench", spec)["results"]
     assert result["bandwidth_share"] > 0
     assert max(int(line.split()[1]) for line in standin("launch")) <= limit
 
