@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,17 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.errors import SpecError
-from autotune.spec.expr import Expr, truth
+from autotune.spec.expr import Expr
 from autotune.spec.plan import Planner, number
+from autotune.spec.rows import CHUNK, MAX_LISTED, Axes, Factors, Found, Rule, joined, table
+from autotune.spec.rows import Rows as Rows
 from autotune.trial import Config, Size, Value, show
 
-Rows = NDArray[np.uint16]
-
-MAX_LISTED = 4_000_000
-"""Beyond this many valid configs the space is sampled."""
-SAMPLED = 200_000
 _MAX_TESTED = 40_000_000
-_CHUNK = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,35 +78,6 @@ def _gap(a: Value, b: Value) -> float:
     return 0.0 if a == b else 4.0 if None in (a, b) else 1.0
 
 
-class _Columns(Mapping[str, Any]):
-    """A scope whose params are columns, made only when an expression asks for them."""
-
-    def __init__(
-        self,
-        fixed: dict[str, Any],
-        tables: dict[str, NDArray[Any]],
-        names: Sequence[str],
-        rows: Rows,
-    ) -> None:
-        self._made, self._tables, self._names, self._rows = dict(fixed), tables, names, rows
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._made:
-            self._made[name] = self._tables[name][self._rows[:, self._names.index(name)]]
-        return self._made[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter({*self._made, *self._names})
-
-    def __len__(self) -> int:
-        return len({*self._made, *self._names})
-
-
-def _table(values: Sequence[Value]) -> NDArray[Any]:
-    words = any(isinstance(value, str) for value in values)
-    return np.array([number(value) for value in values], object if words else float)
-
-
 def _item_counts(planner: Planner, items: Expr, fixed: dict[str, Any]) -> set[int]:
     """The values that one dimension of the global size takes."""
     names = sorted(items.names - fixed.keys())
@@ -144,7 +111,7 @@ def _groups(axes: Sequence[tuple[Value, ...]], limit: int) -> Rows:
     """The local sizes within the device's total, and NULL if it is among the values."""
     rows, total = np.zeros((1, 0), np.uint16), np.ones(1)
     for values in axes:
-        products = np.outer(total, _table(values))
+        products = np.outer(total, table(values))
         old, new = np.nonzero(products <= limit)
         rows, total = np.column_stack([rows[old], new]).astype(np.uint16), products[old, new]
     if None in axes[0]:
@@ -153,12 +120,11 @@ def _groups(axes: Sequence[tuple[Value, ...]], limit: int) -> Rows:
 
 
 def make_space(planner: Planner, size: Size, seed: int = 0) -> Space:
-    """Join the params one by one, testing each rule as soon as all of its names are there."""
     planner.check_size(size)
-    spec, rng = planner.spec, np.random.default_rng(seed)
+    spec = planner.spec
     fixed = {k: v for k, v in planner.scope(size, {}).items() if k not in planner.names}
     axes = {name: values for name, values in planner.params.items() if name not in spec.locals}
-    factors: dict[tuple[str, ...], Rows] = {
+    factors: Factors = {
         (name,): np.arange(len(v), dtype=np.uint16)[:, None] for name, v in axes.items()
     }
     if spec.locals:
@@ -168,42 +134,17 @@ def make_space(planner: Planner, size: Size, seed: int = 0) -> Space:
         factors[spec.locals] = _groups([axes[name] for name in spec.locals], limit)
         if not len(factors[spec.locals]):
             raise _empty(planner, size, f"the device's limit of {limit} work items")
-    tables = {name: _table(values) for name, values in axes.items()}
+    columns = Axes(fixed, {name: table(values) for name, values in axes.items()})
+    rules = [(label, rule) for label, rule in planner.rules if not rule.names <= fixed.keys()]
+    if not (found := _listed(columns, factors, rules)):
+        from autotune.spec.diagram import explore
 
-    def passing(rows: Rows, names: Sequence[str], rule: Expr) -> NDArray[np.bool_]:
-        verdict = truth(rule(_Columns(fixed, tables, names, rows)))
-        return np.broadcast_to(np.asarray(verdict, bool), len(rows))
-
-    rows, complete = np.zeros((1, 0), np.uint16), True
-    names: list[str] = []
-    waiting = [(label, rule) for label, rule in planner.rules if not rule.names <= fixed.keys()]
-    while factors:
-        joined = _next_factor(factors, [rule for _, rule in waiting])
-        factor = factors.pop(joined)
-        names += joined
-        due = [(label, rule) for label, rule in waiting if rule.names <= {*names, *fixed}]
-        waiting = [pair for pair in waiting if pair not in due]
-        total = len(rows) * len(factor)
-        complete = complete and total <= (_MAX_TESTED if due else MAX_LISTED)
-        kept: list[Rows] = []
-        last = 0
-        for pairs in _pairs(total, None if complete or total <= SAMPLED else rng):
-            chunk = np.hstack([rows[pairs // len(factor)], factor[pairs % len(factor)]])
-            for index, (_, rule) in enumerate(due):
-                if len(chunk):
-                    chunk, last = chunk[passing(chunk, names, rule)], max(last, index)
-            kept.append(chunk)
-            if not complete and sum(map(len, kept)) >= SAMPLED:
-                break
-        rows = np.concatenate(kept)
-        if not len(rows):
-            raise _empty(planner, size, due[last][0])
-        complete = complete and len(rows) <= MAX_LISTED
-        if not complete:
-            rows = _distinct(rows[rng.permutation(len(rows))[:SAMPLED]])
+        found = explore(columns, factors, rules, np.random.default_rng(seed))
+    if not len(found.rows):
+        raise (_empty if found.complete else _too_sparse)(planner, size, found.blamed)
 
     def allows(rows: Rows) -> NDArray[np.bool_]:
-        verdicts = [passing(rows, planner.names, rule) for _, rule in planner.rules]
+        verdicts = [columns.passing(rows, planner.names, rule) for _, rule in planner.rules]
         if planner.null_allowed:
             nulls = rows[:, -len(spec.locals) :] == 0
             verdicts.append(nulls.all(axis=1) == nulls.any(axis=1))
@@ -213,33 +154,56 @@ def make_space(planner: Planner, size: Size, seed: int = 0) -> Space:
     return Space(
         planner.names,
         tuple(axes[name] for name in planner.names),
-        np.ascontiguousarray(rows[:, [names.index(name) for name in planner.names]]),
+        np.ascontiguousarray(found.rows[:, [found.names.index(name) for name in planner.names]]),
         spec.build_params,
         spec.locals or tuple(own_macros if len(own_macros) == len(spec.global_size) else ()),
-        None if complete else allows,
+        None if found.complete else allows,
     )
 
 
-def _next_factor(factors: dict[tuple[str, ...], Rows], rules: list[Expr]) -> tuple[str, ...]:
+def _listed(axes: Axes, factors: Factors, waiting: list[Rule]) -> Found | None:
+    """Join the params one by one, testing each rule as soon as all of its names are there.
+
+    None if the rows grow too many.
+    """
+    rows, factors = np.zeros((1, 0), np.uint16), dict(factors)
+    names: list[str] = []
+    while factors:
+        added = _next_factor(factors, [rule for _, rule in waiting])
+        factor = factors.pop(added)
+        names += added
+        due = [(label, rule) for label, rule in waiting if rule.names <= {*names, *axes.fixed}]
+        waiting = [pair for pair in waiting if pair not in due]
+        if (total := len(rows) * len(factor)) > (_MAX_TESTED if due else MAX_LISTED):
+            return None
+        kept: list[Rows] = []
+        last = 0
+        for start in range(0, total, CHUNK):
+            chunk = joined(rows, factor, np.arange(start, min(start + CHUNK, total)))
+            for index, (_, rule) in enumerate(due):
+                if len(chunk):
+                    chunk, last = chunk[axes.passing(chunk, names, rule)], max(last, index)
+            kept.append(chunk)
+            if sum(map(len, kept)) > MAX_LISTED:
+                return None
+        if not len(rows := np.concatenate(kept)):
+            return Found(rows, names, True, due[last][0])
+    return Found(rows, names, True)
+
+
+def _next_factor(factors: Factors, rules: list[Expr]) -> tuple[str, ...]:
     """A factor of the rule that is nearest to being testable, so that rows are dropped early."""
     lacking = [[names for names in factors if not rule.names.isdisjoint(names)] for rule in rules]
     nearest = min(lacking, key=lambda some: math.prod(len(factors[n]) for n in some), default=None)
     return min(nearest or factors, key=lambda names: len(factors[names]))
 
 
-def _pairs(total: int, rng: np.random.Generator | None) -> Iterator[NDArray[np.int64]]:
-    """Chunks of all numbers below `total`, or of random ones."""
-    for start in range(0, min(total, _MAX_TESTED // 4) if rng else total, _CHUNK):
-        yield (
-            rng.integers(total, size=_CHUNK)
-            if rng
-            else np.arange(start, min(start + _CHUNK, total))
-        )
-
-
-def _distinct(rows: Rows) -> Rows:
-    packed = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel()
-    return rows[np.unique(packed, return_index=True)[1]]
+def _too_sparse(planner: Planner, size: Size, label: str) -> SpecError:
+    return SpecError(
+        f"{planner.spec.where}: constraints: the space at {show(size)} is too large to list, and a "
+        f"sample had no config that meets {label}, though there may be some; list fewer values, or "
+        "compute a param that the others determine under 'defines'"
+    )
 
 
 def _empty(planner: Planner, size: Size, label: str) -> SpecError:

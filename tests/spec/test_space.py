@@ -1,11 +1,15 @@
 import itertools
 import math
+from unittest import mock
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autotune.errors import SpecError
 from autotune.opencl.device import Device
+from autotune.spec import diagram
 from autotune.spec.plan import Planner
 from autotune.spec.read import make_spec
 from autotune.spec.space import make_space
@@ -79,3 +83,81 @@ def test_a_vast_space_is_sampled():
     other = space.rows[:2].copy()
     other[0, 1], other[1, 0] = 9, 9
     assert space.allows(other).tolist() == [True, False]
+
+
+def numbered(count, values):
+    return {f"P{index}": list(values) for index in range(count)}
+
+
+def over(count, operator):
+    return operator.join(f"P{index}" for index in range(count))
+
+
+@pytest.mark.parametrize(
+    ("params", "constraint", "count"),
+    [
+        (numbered(11, range(16)), over(11, " < "), math.comb(16, 11)),
+        (numbered(3, range(1, 3001)), "P0 * P1 * P2 == 2048", math.comb(13, 2)),
+        (numbered(20, range(16)), over(20, " + ") + " == 4", math.comb(23, 4)),
+        (numbered(12, range(1, 17)), over(12, " * ") + " == 11 * 13 * 7", 12 * 11 * 10),
+        (numbered(10, range(16)), " and ".join(f"P{i} == P{i + 1}" for i in range(9)), 16),
+        (numbered(12, range(16)), f"({over(12, ' == ')}) or max({over(12, ', ')}) < 2", 2**12 + 14),
+        (numbered(8, range(32)), " + ".join(f"P{i} * 32**{i}" for i in range(8)) + " == 9**12", 1),
+    ],
+)
+def test_a_sparse_space_is_listed_whole(params, constraint, count):
+    space = make_space(planner(params=params, constraints=[constraint], local=[1]), {"n": 8})
+    assert space.allows is None and len({row.tobytes() for row in space.rows}) == count
+
+
+def test_a_vast_sparse_space_is_sampled_evenly():
+    plan = planner(params=numbered(24, range(16)), constraints=[over(24, "+") + "==12"], local=[1])
+    rows = make_space(plan, {"n": 8}).rows
+    assert (rows.sum(axis=1) == 12).all() and np.allclose(rows.mean(axis=0), 0.5, atol=0.02)
+
+
+def test_only_a_space_that_is_empty_is_called_so(monkeypatch):
+    rule = f"({over(12, ' + ')}) * 2 == 91"
+    plan = planner(params=numbered(12, range(16)), constraints=[rule], local=[1])
+    with pytest.raises(SpecError, match="no config is left"):
+        make_space(plan, {"n": 8})
+    monkeypatch.setattr(diagram, "_WIDTHS", (16,))
+    with pytest.raises(SpecError, match="too large to list"):
+        make_space(plan, {"n": 8})
+
+
+def combined(parts, *operators):
+    return st.builds("({} {} {})".format, parts, st.sampled_from(operators), parts)
+
+
+NUMBERS = st.recursive(
+    st.sampled_from(["A", "B", "C", "-A", "LOCAL_X", "n", "2", "(W == 'a')"]),
+    lambda parts: (
+        combined(parts, "+", "-", "*", "//", "%", "**")
+        | st.builds("{}({}, {})".format, st.sampled_from(["min", "max", "cdiv"]), parts, parts)
+        | st.builds("({} if {} else {})".format, parts, parts, parts)
+    ),
+    max_leaves=4,
+)
+RULES = st.recursive(
+    combined(NUMBERS, "<", "<=", ">", ">=", "==", "!=", "< B <=")
+    | NUMBERS.map("{} in [1, 2]".format),
+    lambda parts: combined(parts, "and", "or", "and not"),
+    max_leaves=3,
+)
+
+
+@given(rule=RULES)
+def test_the_diagram_finds_what_testing_every_row_does(rule):
+    params = {"A": [-2, 0, 1, 3], "B": [1, 2, 4], "C": [0.5, 2], "W": ["a", "b"]}
+    plan = planner(params=params, constraints=[rule])
+
+    def found():
+        try:
+            return sorted(map(str, configs(plan, 4)))
+        except SpecError:
+            return []
+
+    with mock.patch("autotune.spec.space._listed", return_value=None):
+        explored = found()
+    assert explored == found()
