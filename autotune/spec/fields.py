@@ -14,7 +14,11 @@ def mapping(
     value = {} if value is None else value
     if not isinstance(value, Mapping):
         raise SpecError(f"{where}: expected 'key: value' pairs, not {brief(value)}")
-    for key in value:
+    if any(")" in str(key) for key in value):
+        _refuse_split([key if item is None else item for key, item in value.items()], where)
+    for key, item in value.items():
+        if isinstance(item, list):
+            _refuse_split(item, f"{where}: {key}")
         if keys is None:
             identifier(key, where)
         elif key not in keys:
@@ -25,13 +29,34 @@ def mapping(
     return value
 
 
+def _refuse_split(items: list[Any], where: str) -> None:
+    """Within [ ] and { }, YAML ends an unquoted item at each comma, even one in parentheses."""
+    depth = start = 0
+    for at, item in enumerate(items):
+        if not isinstance(item, str):
+            continue
+        start = start if depth > 0 else at
+        depth = max(depth, 0) + item.count("(") - item.count(")")
+        if (
+            depth == 0
+            and start < at
+            and all(isinstance(p, str | int | float) for p in items[start:at])
+        ):
+            whole = ", ".join(map(str, items[start : at + 1]))
+            raise SpecError(f'{where}: YAML split {whole} at a comma; quote it: "{whole}"')
+
+
 def listed(value: Any) -> list[Any]:
     """A list, where one item may stand for a list of one."""
     if value is None:
         return []
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    return list(value) if type(value) in (list, tuple, range) else [value]
+    value = _plain(value)
+    return [*map(_plain, value)] if type(value) in (list, tuple, range) else [value]
+
+
+def _plain(value: Any) -> Any:
+    """numpy's arrays and numbers as Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def identifier(value: Any, where: str) -> str:
