@@ -71,6 +71,10 @@ class Spec(NamedTuple):
     flops: Expr | None
     bytes_moved: Expr | None
     hints: dict[str, str]
+    flags: frozenset[str] = frozenset()
+    """The params whose values are compiler flags rather than values of a macro."""
+    earlier: tuple[str, ...] = ()
+    """Other hashes under which stored entries for this spec may be, with the same meaning."""
 
     @property
     def folder(self) -> Path | None:

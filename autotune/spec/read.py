@@ -14,11 +14,14 @@ from autotune import paths, yamlio
 from autotune.errors import SpecError, suggest
 from autotune.launch import ARRAYS, INPUTS, OUTPUTS
 from autotune.opencl.device import HINT_LEVELS, Device
-from autotune.spec import fields, source
+from autotune.spec import fields, options, source
 from autotune.spec.args import path_text, read_arg, read_dtype
 from autotune.spec.expr import Expr
 from autotune.spec.function import Function
+from autotune.spec.headers import Inliner
 from autotune.spec.model import BATCH_MODIFIER, LOCALS, Spec, make_size
+from autotune.spec.options import is_flags as is_flags
+from autotune.spec.scopes import check_words
 from autotune.trial import Size, Value, key_of
 
 REQUIRED = ("source", "kernel", "reference", "global", "args")
@@ -65,13 +68,40 @@ def make_spec(
     """Check a parsed spec. `text` stands in for the source file."""
     data = fields.mapping(data, where, KEYS, required)
     base = file.parent if file else Path.cwd()
-    kernel = fields.identifier(data["kernel"], f"{where}: kernel")
-    options, search = _options(data.get("options"), f"{where}: options", base)
-    source_dir = base
+    words = options.read_options(data.get("options"), f"{where}: options")
+    search = [(base / name).resolve() for name in options.operands(words, "-I")]
+    folder = base
     if not text:
         path = base / path_text(data["source"], f"{where}: source")
-        text, source_dir = source.read_text(path, f"{where}: source"), path.resolve().parent
-    whole = source.inline_headers(text, source_dir, search, f"{where}: source")
+        text, folder = source.read_text(path, f"{where}: source"), path.resolve().parent
+    whole = Inliner(search, f"{where}: source").inline(text, folder)
+    spec = _spec_of(data, name, where, file, whole, options.fixed_options(words, False))
+
+    flags = [
+        word for key in spec.flags for value in spec.params[key] for word in str(value).split()
+    ]
+    if re.search(r"#\s*include", whole) or options.forced_in([*words, *flags]):
+        from autotune.spec.settings import with_all_headers
+
+        whole, used, picks = with_all_headers(spec, text, words, folder, base, search)
+        search += [place for place in used if place != folder]
+        if whole != spec.source:
+            data = {**data, "defines": {**(data.get("defines") or {}), **picks}}
+            covered = _spec_of(data, name, where, file, whole, options.fixed_options(words, True))
+            spec = covered._replace(earlier=(spec.version,))
+    return spec._replace(include_dirs=(folder, *search) if whole != text else ())
+
+
+def _spec_of(
+    data: Mapping[str, Any],
+    name: str,
+    where: str,
+    file: Path | None,
+    whole: str,
+    fixed_options: tuple[str, ...],
+) -> Spec:
+    base = file.parent if file else Path.cwd()
+    kernel = fields.identifier(data["kernel"], f"{where}: kernel")
     code = source.without_comments(whole)
     mentioned = source.words_in(code)
 
@@ -104,7 +134,11 @@ def make_spec(
         raise SpecError(f"{where}: params.{min(extra)}: global has only {rank} dimension(s)")
 
     def expressions(key: str, value: Any) -> tuple[Expr, ...]:
-        return tuple(Expr(item, names, f"{where}: {key}") for item in fields.listed(value))
+        if any(map(callable, items := fields.listed(value))):
+            raise SpecError(
+                f'{where}: {key}: is a Python function; write it as text, as in "W > 1"'
+            )
+        return tuple(Expr(item, names, f"{where}: {key}") for item in items)
 
     def function(key: str) -> Function | None:
         return None if data.get(key) is None else _function(data[key], f"{where}: {key}", base)
@@ -113,6 +147,7 @@ def make_spec(
     launch_only = {BATCH_MODIFIER, *LOCALS}.union(*(part.names for part in local_size or ()))
     define_exprs = {key: Expr(v, names, f"{where}: defines.{key}") for key, v in defines.items()}
     mentioned = mentioned.union(*(define.names for define in define_exprs.values()))
+    known = mentioned.union(defines, source.words_in(" ".join(fixed_options)))
     searched = dict.fromkeys([*params, *(() if local else LOCALS[:rank])])
     spec = Spec(
         name=re.sub(r"[^\w.-]", "_", name).lstrip(".") or kernel,
@@ -120,7 +155,7 @@ def make_spec(
         path=file,
         kernel=kernel,
         source=whole,
-        include_dirs=(source_dir, *search) if whole != text else (),
+        include_dirs=(),
         version="",
         sizes=sizes,
         types=types,
@@ -136,7 +171,7 @@ def make_spec(
             for index, arg in enumerate(fields.listed(data["args"]))
         ),
         defines=define_exprs,
-        options=options,
+        options=fixed_options,
         reference=function("reference"),
         inputs=function("inputs"),
         finish=function("finish"),
@@ -147,8 +182,14 @@ def make_spec(
             key: fields.choice(level, f"{where}: hints.{key}", HINT_LEVELS)
             for key, level in fields.mapping(data.get("hints"), f"{where}: hints", HINTS).items()
         },
+        flags=frozenset(
+            key
+            for key, values in params.items()
+            if is_flags(values, key, known | params.keys() - {key})
+        ),
     )
     _check(spec)
+    check_words(spec)
     return spec._replace(version=_version(spec))
 
 
@@ -167,11 +208,6 @@ def _sizes(data: Any, types: Mapping[str, tuple[str, ...]], where: str) -> tuple
     return tuple({key_of(size): size for size in sizes}.values())
 
 
-def is_flags(values: tuple[Value, ...]) -> bool:
-    """Whether a param's values are compiler flags rather than values of a macro."""
-    return any(values) and all(isinstance(v, str) and re.match(r"$|--?[a-zA-Z]", v) for v in values)
-
-
 def _values(name: str, data: Any, where: str) -> tuple[Value, ...]:
     values: list[Value] = []
     for value in _some(data, where):
@@ -180,7 +216,7 @@ def _values(name: str, data: Any, where: str) -> tuple[Value, ...]:
             if isinstance(number := yamlio.scalar(value), int):
                 value = number
             elif re.search(r"[^ -~]|[\"'\\]|.{1000}", value) or (
-                data == value and re.search("[, ]", value)
+                isinstance(data, str) and data == value and re.search("[, ]", value)
             ):
                 raise SpecError(f"{where}: write a list of numbers or plain words, as in [1, 2, 4]")
         elif not isinstance(value, int | float) or not math.isfinite(value):
@@ -191,25 +227,6 @@ def _values(name: str, data: Any, where: str) -> tuple[Value, ...]:
             value = int(value)
         values.append(int(value) if isinstance(value, bool) else value)
     return tuple(dict.fromkeys(values))
-
-
-def _options(data: Any, where: str, base: Path) -> tuple[tuple[str, ...], list[Path]]:
-    """The options without `-I`, and the folders that those name."""
-    import shlex
-
-    try:
-        words = iter(shlex.split(" ".join(path_text(item, where) for item in fields.listed(data))))
-    except ValueError as problem:
-        raise SpecError(f"{where}: {problem}") from None
-    options, search = [], []
-    for word in words:
-        if word in ("-I", "-D"):
-            word += next(words, "")
-        if word.startswith("-I"):
-            search.append((base / word[2:]).resolve())
-        else:
-            options.append(re.sub(r"=(.* .*)", r'="\1"', word))
-    return tuple(options), search
 
 
 def _function(value: Any, where: str, base: Path) -> Function:

@@ -1,17 +1,14 @@
-"""A kernel's source as one text, with its headers in place."""
+"""Reading C source: its text, its words and its simple macros."""
 
 from __future__ import annotations
 
-import hashlib
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from autotune.errors import SpecError
 
 MAX_BYTES = 16 << 20
 _COMMENT = re.compile(r'("[^"\\\n]*(?:\\.[^"\\\n]*)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
-_INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 
 def without_comments(text: str) -> str:
@@ -34,44 +31,6 @@ def read_text(path: Path, where: str) -> str:
     if "\0" in text:
         raise SpecError(f"{where}: {path} is not UTF-8 text; save it as UTF-8")
     return text
-
-
-def inline_headers(text: str, folder: Path, search: Sequence[Path], where: str) -> str:
-    """Put each included file in its `#include`'s place.
-
-    The result is what gets hashed and built, so no driver cache can miss a changed header and a
-    board needs no files. A header that is not found is left for the compiler to judge.
-    """
-    budget = MAX_BYTES
-
-    def expand(text: str, folder: Path, name: str, open_files: tuple[Path, ...]) -> str:
-        nonlocal budget
-        if (budget := budget - len(text) - 1000) < 0:
-            raise SpecError(f"{where}: with its headers it exceeds {MAX_BYTES >> 20} MiB")
-        if "include" not in text:
-            return text
-        lines = text.split("\n")
-        for number, code in enumerate(without_comments(text).split("\n")):
-            if not (found := _INCLUDE.match(code)):
-                continue
-            places = (place / found[1] for place in (folder, *search))
-            if header := next((path.resolve() for path in places if path.is_file()), None):
-                body = "" if header in open_files else _once(read_text(header, where))
-                body = expand(body, header.parent, header.name, (*open_files, header))
-                # A comment that opens on this line must still open after it.
-                tail = "/*" if lines[number].rfind("/*") > lines[number].rfind("*/") else ""
-                lines[number] = (
-                    f'#line 1 "{header.name}"\n{body}\n#line {number + 1} "{name}"\n{tail}'
-                )
-        return "\n".join(lines)
-
-    return expand(text, folder, "source", ())
-
-
-def _once(header: str) -> str:
-    guard = "AUTOTUNE_ONCE_" + hashlib.sha256(header.encode()).hexdigest()[:12]
-    body, count = re.subn(r"(?m)^[ \t]*#[ \t]*pragma[ \t]+once\b", f"#define {guard}", header)
-    return f"#ifndef {guard}\n#line 1\n{body}\n#endif" if count else header
 
 
 def split_arguments(code: str, start: int) -> list[str]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,14 @@ import numpy as np
 
 from autotune.errors import SpecError
 from autotune.spec import dtypes
-from autotune.spec.expr import Expr
+from autotune.spec.expr import Expr, truth
 from autotune.spec.fields import listed
+from autotune.spec.headers import Inliner
 from autotune.spec.model import Spec
 from autotune.spec.read import MAX_VALUES, make_spec
+from autotune.spec.scopes import scopes
 from autotune.spec.signature import kernels_in, role_of
-from autotune.spec.source import inline_headers, read_text, without_comments
+from autotune.spec.source import read_text, without_comments
 
 _ROLES = {"ReadOnly": "in", "WriteOnly": "inout", "ReadWrite": "inout"}
 """A T1 output has its own initial data, on which the kernel may rely."""
@@ -42,7 +46,7 @@ def _convert(data: Mapping[str, Any], path: Path) -> Spec:
     places = [folder / kernel["KernelFile"], folder.parent / kernel["KernelFile"]]
     source = next((place for place in places if place.is_file()), places[0])
     code = without_comments(
-        inline_headers(read_text(source, f"{where}: KernelFile"), source.parent, [], where)
+        Inliner([], where).inline(read_text(source, f"{where}: KernelFile"), source.parent)
     )
     params = {
         p["Name"]: _values(p["Values"], f"{where}: {p['Name']}.Values")
@@ -65,8 +69,10 @@ def _convert(data: Mapping[str, Any], path: Path) -> Spec:
         )
     ]
     local = [plain(kernel["LocalSize"].get(axis, 1)) for axis in axes]
-    items = [plain(kernel["GlobalSize"].get(axis, 1)) for axis in axes]
-    if problem and any(kernel.get(f"GridDiv{axis}") for axis in axes):
+    items = stated = [plain(kernel["GlobalSize"].get(axis, 1)) for axis in axes]
+    if kernel.get("GlobalSizeType", "OpenCL") != "OpenCL":
+        items = stated = [f"({n}) * ({group})" for n, group in zip(stated, local, strict=True)]
+    if problem:
         divisors = (
             [plain(d) for d in kernel.get(f"GridDiv{axis}") or [group]]
             for axis, group in zip(axes, local, strict=True)
@@ -76,8 +82,6 @@ def _convert(data: Mapping[str, Any], path: Path) -> Spec:
             f"cdiv({n}, ({')*('.join(d)})) * ({g})"
             for n, d, g in zip(extents, divisors, local, strict=False)
         ]
-    elif kernel.get("GlobalSizeType", "OpenCL") != "OpenCL":
-        items = [f"({groups}) * ({group})" for groups, group in zip(items, local, strict=True)]
 
     parameters = kernels_in(code).get(kernel["KernelName"]) or []
     args, makers = [], {}
@@ -103,9 +107,11 @@ def _convert(data: Mapping[str, Any], path: Path) -> Spec:
                 "role": "local" if argument["MemoryType"] == "Local" else role,
                 "shape": [plain(argument["Size"])],
             }
-            if arg["role"] != "local" and (fill := argument.get("FillType", "Random")) != "Random":
+            if arg["role"] != "local" and (fill := argument.get("FillType")):
                 if fill == "Constant":
                     arg["fill"] = argument["FillValue"]
+                elif fill == "Random":
+                    arg["range"] = _random_range(argument, arg["dtype"])
                 else:
                     makers[name] = _maker(argument, arg, folder, where)
         args.append(arg)
@@ -136,7 +142,47 @@ def _convert(data: Mapping[str, Any], path: Path) -> Spec:
         else None,
         "tolerance": _tolerance(references),
     }
-    return make_spec(spec, path.stem, where, path.resolve(), required=())
+    made = make_spec(spec, path.stem, where, path.resolve(), required=())
+    if problem and not any(kernel.get(f"GridDiv{axis}") for axis in axes):
+        # Entries may be stored under the hash that the grid of GlobalSize gives.
+        with suppress(SpecError):
+            other = make_spec(spec | {"global": stated}, path.stem, where, made.path, required=())
+            same = _launches_alike(other, made)
+            return made._replace(earlier=(other.earlier or (other.version,)) if same else ())
+    return made
+
+
+def _launches_alike(spec: Spec, other: Spec) -> bool:
+    """Whether each valid config of a spec has the same global size in the other."""
+    local = spec.local_size or ()
+    names = {
+        name for part in (*local, *spec.global_size, *other.global_size) for name in part.names
+    }
+    rules = [rule for rule in spec.constraints if rule.names <= names]
+    for scope in scopes(spec, names):
+        groups, ours, theirs = (
+            np.ceil([part(scope) for part in parts])
+            for parts in (local, spec.global_size, other.global_size)
+        )
+        differs = (ours != theirs).any() and groups.all() and not (ours % groups).any()
+        if differs and all(truth(rule(scope)) for rule in rules):
+            return False
+    return True
+
+
+def _random_range(argument: Mapping[str, Any], dtype: str) -> list[float]:
+    """From 0 up to FillValue, which an integer never reaches: it may be an array's length."""
+    base, bound = (dtypes.parse(dtype) or ("uint8", 1))[0], argument.get("FillValue")
+    if base.startswith("float"):
+        return sorted([0, bound or 1])
+    if argument["Type"] == "bool":
+        return [0, 2]
+    if not bound:
+        return [1, 101]
+    limits = np.iinfo(base)
+    # A bound of 1 would leave only zeros, with which a wrong config looks right.
+    low, high = (0, max(math.ceil(bound), 2)) if bound > 0 else (math.ceil(bound), 1)
+    return [max(low, limits.min), min(high, limits.max + 1)]
 
 
 def _tolerance(references: list[Mapping[str, Any]]) -> dict[str, float]:

@@ -1,6 +1,8 @@
 import json
+import re
 
 import jsonschema
+import numpy as np
 import pytest
 import yaml
 
@@ -105,3 +107,68 @@ def test_the_schema_knows_each_key_and_accepts_the_bundled_specs():
         jsonschema.validate(yaml.safe_load(path.read_text()), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(yaml.safe_load(path.read_text()) | {"pad": "maybe"}, schema)
+
+
+@pytest.mark.parametrize(
+    ("values", "mentions", "flags"),
+    [
+        *[([word], "", False) for word in ("-FLT_MAX", "-INFINITY", "-DBL_MAX", "-M_PI_F", "-x")],
+        *[([word], "P", False) for word in ("-alpha", "-fabs(x)", "-DELTA", "-w", "-x*2")],
+        *[(["", word], "P", True) for word in ("-cl-mad-enable", "-O2", "-DX=1", "-DP", "--foo")],
+        *[
+            (["", word], "", True)
+            for word in ("-w", "-Werror", "-fregister-allocation=32", "-Iinc")
+        ],
+    ],
+)
+def test_a_negated_name_is_a_value_and_not_a_flag(tmp_path, values, mentions, flags):
+    path = write_spec(tmp_path, source=f"kernel DELTA w {mentions}", params={"P": values})
+    assert ("P" in read_spec(path).flags) == flags
+    if not mentions:
+        assert read.is_flags(tuple(values)) == flags
+
+
+MODES = {"params": {"MODE": ["a", "b"], "V": [2, "auto"]}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"constraints": ["MODE"]}, "constraints: 'MODE' gives the word 'a'; test it with =="),
+        ({"constraints": ["'abc'"]}, "constraints: ''abc'' gives the word 'abc'"),
+        ({"constraints": ["V"]}, "constraints: 'V' gives the word 'auto'"),
+        ({"global": ["n if MODE == 'a' else MODE"]}, "gives the word 'b'; give a number"),
+        ({"global": ["n / V"]}, "global: 'n / V' does arithmetic on a word"),
+        ({"local": ["MODE"]}, "local: 'MODE' gives the word"),
+        ({"args": [ARGS[0] | {"shape": ["'n'"]}]}, "(y).shape: ''n'' gives the word"),
+        (
+            {"global": ["cdiv(n", "2) * 2"]},
+            "global: YAML split cdiv(n, 2) * 2 at a comma; quote it",
+        ),
+        ({"args": [ARGS[0] | {"shape": ["min(n", 3, "4)"]}]}, 'quote it: "min(n, 3, 4)"'),
+        ({"defines": {"K": "min(n", "4)": None}}, 'quote it: "min(n, 4)"'),
+    ],
+)
+def test_words_and_split_expressions_are_explained(tmp_path, keys, message):
+    with pytest.raises(SpecError, match=re.escape(message)):
+        read_spec(write_spec(tmp_path, **MODES | keys))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"local": ["1 if V == 'auto' else V"]}, {"local": ["V"], "constraints": ["V != 'auto'"]}],
+)
+def test_a_word_that_is_never_used_as_a_number_is_accepted(tmp_path, keys):
+    assert read_spec(write_spec(tmp_path, **MODES | keys)).params["V"] == (2, "auto")
+
+
+def test_values_from_python():
+    data = {"kernel": "k", "global": ["n"], "args": ARGS, "sizes": [{"n": 1}]}
+
+    def made(**keys):
+        return read.make_spec(data | keys, "k", "k", None, "kernel", required=())
+
+    values = made(params={"W": [np.int32(1), np.float32(0.5), np.True_, np.uint64(7)]}).params["W"]
+    assert repr(values) == "(1, 0.5, 7)"
+    with pytest.raises(SpecError, match="constraints: is a Python function; write it as text"):
+        made(constraints=[lambda config: True])

@@ -93,3 +93,29 @@ def test_t4_results_pass_kernel_tuner_s_schema(tmp_path):
 )
 def test_other_t1_files_are_refused(tmp_path, kernel, message):
     assert message in cli("run", write_t1(tmp_path, **kernel), status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("stated", "earlier"), [("1024", ("44a3401f5a2abf36",)), ("1024 // tile", ()), ("unknown", ())]
+)
+def test_problem_size_alone_sets_the_grid(tmp_path, stated, earlier):
+    spec = read_spec(write_t1(tmp_path, ProblemSize=[1024], GlobalSize={"X": stated}))
+    assert [spec.global_size[0]({"block_size_x": x}) for x in (16, 48)] == [1024, 1056]
+    assert spec.earlier == earlier
+
+
+@pytest.mark.parametrize(
+    ("kind", "bound", "expected"),
+    [
+        ("float", 40, [0, 40]),
+        ("float", -0.5, [-0.5, 0]),
+        ("float", None, [0, 1]),
+        ("int32", 8, [0, 8]),
+        ("int32", 1.0, [0, 2]),
+        ("uint8", 1000, [0, 256]),
+    ],
+)
+def test_fill_value_bounds_random_data(tmp_path, kind, bound, expected):
+    argument = {"Type": kind, "MemoryType": "Vector", "Size": 8, "FillType": "Random"}
+    (arg,) = read_spec(write_t1(tmp_path, Arguments=[argument | {"FillValue": bound}])).args
+    assert [part({}) for part in arg.range] == expected
