@@ -5,16 +5,25 @@
 
 #if VW == 1
 typedef T vector;
-#else
+#elif VW <= 4
 typedef JOIN(T, VW) vector;
+#else
+// A buffer over host memory may be aligned to only 16 bytes.
+typedef JOIN(T, VW) vector __attribute__((aligned(16)));
 #endif
 
 // An ordinary store makes a CPU read the cache line that it is about to overwrite. Compilers that
-// are built on Clang have a store that does not.
-#if STREAM && defined(__clang__)
-#define STORE(value, p) __builtin_nontemporal_store(value, p)
+// are built on Clang have a store that does not. It needs an address that is a multiple of its
+// size, which it takes from the value's type, so a less aligned buffer gets 16 bytes at a time.
+#if STREAM && VW >= 8 && defined(__clang__)
+#define PUT(type, v, p) __builtin_nontemporal_store((type)(v), (__global type *)(p))
+#define PUT_8(v, p) PUT(JOIN(T, 4), v.lo, p), PUT(JOIN(T, 4), v.hi, p + 4)
+#define PUT_16(v, p) PUT_8(v.lo, p), PUT_8(v.hi, p + 8)
+#define STORE(v, array, i)                                                        \
+    if ((size_t)array % sizeof(vector) == 0) PUT(JOIN(T, VW), v, array + i * VW); \
+    else JOIN(PUT_, VW)(v, array + i * VW)
 #else
-#define STORE(value, p) (*(p) = (value))
+#define STORE(v, array, i) ((__global vector *)array)[i] = v
 #endif
 
 __kernel void vecadd(const __global T *restrict a, const __global T *restrict b,
@@ -26,9 +35,9 @@ __kernel void vecadd(const __global T *restrict a, const __global T *restrict b,
     for (int item = 0; item < ITEMS; item++) {
         const long i = first + item * get_local_size(0);
         if ((i + 1) * VW <= n) {
-            // Buffers are aligned for any vector, and NVIDIA splits vloadN into scalar loads.
+            // Casts, because NVIDIA splits vloadN into scalar loads.
             const vector sum = ((const __global vector *)a)[i] + ((const __global vector *)b)[i];
-            STORE(sum, (__global vector *)c + i);
+            STORE(sum, c, i);
         } else {
             for (long j = i * VW; j < n; j++) c[j] = a[j] + b[j];
         }

@@ -1,8 +1,8 @@
 // Vectors of VW floats, loaded from and stored to arrays of T: float, or half as storage only,
 // which needs no cl_khr_fp16.
 //
-// `aligned` promises that the address is a multiple of the vector's size. It must be known at
-// compile time, and is worth the trouble because NVIDIA splits vloadN into N scalar loads.
+// `aligned` promises that the address is a whole number of vectors into its buffer. It must be
+// known at compile time, and is worth the trouble because NVIDIA splits vloadN into N scalar loads.
 #ifndef VECTOR_H
 #define VECTOR_H
 
@@ -28,6 +28,12 @@
 #endif
 
 typedef VECTOR(float) floatv;
+
+// Vectors as they lie in a buffer. One over host memory may be aligned to only 16 bytes, which is
+// all that a GPU's widest load needs.
+#define IN_BUFFER(bytes) __attribute__((aligned((bytes) < 16 ? (bytes) : 16)))
+typedef VECTOR(float) stored_floats IN_BUFFER(4 * VW);
+typedef VECTOR(ushort) stored_halves IN_BUFFER(2 * VW);
 
 // For putting a vector together lane by lane.
 typedef union {
@@ -58,7 +64,7 @@ INLINE void unpack(floatv v, float *to)
 INLINE floatv load(const __global T *p, bool aligned)
 {
     if (!aligned) return VECTOR(vload_half)(0, p);
-    const VECTOR(ushort) bits = *(const __global VECTOR(ushort) *)p;
+    const VECTOR(ushort) bits = *(const __global stored_halves *)p;
     return VECTOR(vload_half)(0, (const half *)&bits);
 }
 
@@ -67,7 +73,7 @@ INLINE void store(floatv v, __global T *p, bool aligned)
     if (aligned) {
         VECTOR(ushort) bits;
         VECTOR(vstore_half)(v, 0, (half *)&bits);
-        *(__global VECTOR(ushort) *)p = bits;
+        *(__global stored_halves *)p = bits;
     } else {
         VECTOR(vstore_half)(v, 0, p);
     }
@@ -80,12 +86,12 @@ INLINE void store(floatv v, __global T *p, bool aligned)
 
 INLINE floatv load(const __global T *p, bool aligned)
 {
-    return aligned ? *(const __global floatv *)p : VLOAD(p);
+    return aligned ? *(const __global stored_floats *)p : VLOAD(p);
 }
 
 INLINE void store(floatv v, __global T *p, bool aligned)
 {
-    if (aligned) *(__global floatv *)p = v;
+    if (aligned) *(__global stored_floats *)p = v;
     else VSTORE(v, p);
 }
 

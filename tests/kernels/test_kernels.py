@@ -17,6 +17,7 @@ from autotune.opencl.program import Program, bind, check_limits
 from autotune.spec.plan import Planner
 from autotune.spec.read import read_spec
 from autotune.spec.space import make_space
+from tests.kernels.memory import over_host, skewed
 
 MALI = Device(kind="gpu", max_work_group_size=256, local_mem_size=32768)
 
@@ -83,7 +84,7 @@ CPU_PATHS = {
     "gemm": [{"VW": 16}],
     "reduce": [{"VW": 16, "ITEMS": 4, "LOCAL_X": 3}],
     "transpose": [{"VW": 8}],
-    "vecadd": [{"VW": 16, "STREAM": 0}, {"STREAM": 1}],
+    "vecadd": [{"VW": 16, "STREAM": 0}, {"VW": 8, "STREAM": 1}, {"VW": 16, "STREAM": 1}],
 }
 GPU_PATHS = {
     "conv2d": [{"VW": 4, "UNROLL": 0}, {"VW": 2, "WY": 4, "UNROLL": 1, "LOCAL_X": 4, "LOCAL_Y": 2}],
@@ -148,14 +149,15 @@ def _index(values, value):
     return values.index(value) if value in values else -1
 
 
-def run(queue, planner, size, config, inputs):
+def run(queue, planner, size, config, inputs, skew=16):
+    """Launch by hand, on host memory that is no more aligned than malloc's."""
     spec, launch = planner.spec, planner.launch(size, config)
     program = Program(queue, described(queue), spec.source, launch.options)
     check_limits(launch, program.resources(spec.kernel), planner.device)
     (output,) = (slot for slot in launch.slots if slot.role == "out")
     got = np.full(output.shape, 12345, output.dtype)
     buffers = {
-        name: cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
+        name: over_host(queue, skewed(array, skew)).data
         for name, array in (inputs | {output.name: got}).items()
     }
     kernel = program.kernel(spec.kernel)
@@ -195,7 +197,8 @@ def test_configs_on_a_cpu(name, size):
     spec, size, _, inputs, want = problem(name, size)
     planner = Planner(spec, described(cpu_queue()))
     for config in sampled(planner, size, CPU_PATHS[name]):
-        assert_close(run(cpu_queue(), planner, size, config, inputs), want, config)
+        for skew in (0, 16):
+            assert_close(run(cpu_queue(), planner, size, config, inputs, skew), want, config)
 
 
 @pytest.mark.parametrize(("name", "size"), CASES)
