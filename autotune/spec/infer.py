@@ -68,4 +68,5 @@ def _solve(part: Expr, length: int, name: str, size: Mapping[str, Any]) -> dict[
 
     sign = math.copysign(1, at(1 << 20) - at(1))
     value = bisect.bisect_left(range(1 << 40), sign * length, 1, key=lambda v: sign * at(v))
-    return {name: value} if at(value) == length != at(value + 1) else {}
+    # Zero is tried apart, as an expression that divides by it has no order there.
+    return next(({name: v} for v in (value, 0) if at(v) == length != at(v + 1)), {})
