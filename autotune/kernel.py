@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from autotune.call import LaunchPlan, Plan, Site
+from autotune.call import observers as observers
 from autotune.errors import CallError, DeviceError, suggest
-from autotune.launch import ARRAYS, INPUTS, OUTPUTS, Slot
+from autotune.launch import ARRAYS, INPUTS, OUTPUTS
 from autotune.opencl.discover import described
 from autotune.opencl.failure import Failure
-from autotune.opencl.program import REFUSALS, Program, bind, check_limits, copy, make_image
+from autotune.opencl.program import REFUSALS, Program, check_limits
 from autotune.runtime import Tuned, choices
 from autotune.spec.infer import infer_size, layout_of
 from autotune.spec.model import Spec
-from autotune.spec.plan import Planner
+from autotune.spec.plan import Planner, slot_of
 from autotune.trial import Size, show
 
 _MAX_PLANS = 1024
-
-Observer = Callable[[str, Tuned, cl.CommandQueue, Callable[[], cl.Event]], cl.Event]
-observers: list[Observer] = []
-"""While `autotune.trace` is open, launches go through the last of these."""
 
 
 class Kernel:
@@ -36,10 +35,8 @@ class Kernel:
     ) -> None:
         if not isinstance(queue, cl.CommandQueue):
             raise CallError(f"load: expected a pyopencl CommandQueue, not {type(queue).__name__}")
-        from pyopencl.array import Array
-
-        self.spec, self.queue = spec, queue
-        self._array_type, self._roots, self._strict = Array, roots, strict
+        self.spec, self.queue, self._site = spec, queue, Site(spec, queue)
+        self._array_type, self._roots, self._strict = self._site.array_type, roots, strict
         self._planner = Planner(spec, described(queue))
         self._sizes = {name: name for name in (*spec.size_names, *spec.types)} | {
             arg.name: arg.value[0].text
@@ -47,7 +44,7 @@ class Kernel:
             if arg.value and arg.value[0].text in spec.size_names
         }
         self._programs: dict[tuple[str, ...], Program] = {}
-        self._plans: dict[tuple[object, ...], _Plan] = {}
+        self._plans: dict[tuple[object, ...], Plan] = {}
         self._refused: set[object] = set()
         self._planning = threading.Lock()
         self._thread = threading.local()
@@ -87,22 +84,48 @@ class Kernel:
             ]
         )
         plan = self._plans.get(key) or self._plan(key, arguments)
-        self._thread.tuned = self._latest = plan.tuned
+        if (tuned := plan.tuned) is None:
+            return plan.run(arguments, wait_for)
+        self._thread.tuned = self._latest = tuned
         try:
             return plan.run(arguments, wait_for)
         except cl.Error as error:
             # Only the launch shows that a driver will not take a borrowed config's local size.
             if (
                 error.code not in REFUSALS
-                or plan.tuned.match in ("exact", "default")
+                or tuned.match in ("exact", "default")
                 or error.routine != "clEnqueueNDRangeKernel"
             ):
                 raise
-        self._refused.add((plan.tuned.launch.options, plan.tuned.local_size))
+        self._refused.add((tuned.launch.options, tuned.local_size))
         self._plans.pop(key, None)
         return self(wait_for=wait_for, **arguments)
 
-    def _plan(self, key: tuple[object, ...], arguments: dict[str, Any]) -> _Plan:
+    def _plan(self, key: tuple[object, ...], arguments: dict[str, Any]) -> Plan:
+        self._check_names(arguments)
+        layouts = {
+            a.name: self._layout(a.name, a.image, arguments[a.name])
+            for a in self.spec.arrays
+            if a.name in arguments
+        }
+        size = infer_size(
+            self.spec,
+            layouts,
+            {self._sizes[n]: v for n, v in arguments.items() if n in self._sizes},
+        )
+        with self._planning:
+            plan: Plan
+            if empty := self._empty_array(size):
+                plan = self._empty_plan(empty, size, arguments)
+            else:
+                plan = LaunchPlan(self._site, *self._build(size), arguments)
+            self._check_slots(plan, layouts, arguments)
+            if len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+            self._plans[key] = plan
+        return plan
+
+    def _check_names(self, arguments: Mapping[str, Any]) -> None:
         spec, args = self.spec, {arg.name: arg for arg in self.spec.args}
         for name in arguments:
             if name not in args and name not in self._sizes:
@@ -119,35 +142,49 @@ class Kernel:
             arg.name for arg in spec.arrays if arg.role in INPUTS and arg.name not in arguments
         ]:
             raise CallError(f"{spec.name}: '{missing[0]}' is missing; pass each array by name")
-        layouts = {
-            a.name: self._layout(a.name, a.image, arguments[a.name])
-            for a in spec.arrays
-            if a.name in arguments
-        }
-        size = infer_size(
-            spec, layouts, {self._sizes[n]: v for n, v in arguments.items() if n in self._sizes}
-        )
-        with self._planning:
-            tuned, kernel = self._build(size)
-            for slot in tuned.launch.slots:
-                if slot.name in layouts and (found := layouts[slot.name]) != (
-                    slot.shape,
-                    np.dtype(slot.dtype),
-                ):
-                    raise CallError(
-                        f"{spec.name}: {slot.name} has shape {found[0]} and dtype {found[1]}; "
-                        f"at {show(size)} it must have shape {slot.shape} and dtype {slot.dtype}"
-                    )
-                if (
-                    slot.name in arguments
-                    and slot.name in self._sizes
-                    and arguments[slot.name] != slot.value
-                ):
-                    raise CallError(f"{spec.name}: {slot.name} must be {slot.value}; leave it out")
-            if len(self._plans) >= _MAX_PLANS:
-                self._plans.clear()
-            plan = self._plans[key] = _Plan(self, tuned, kernel, arguments)
-        return plan
+
+    def _check_slots(
+        self, plan: Plan, layouts: Mapping[str, Any], arguments: Mapping[str, Any]
+    ) -> None:
+        for slot in plan.slots:
+            name, where = slot.name, f"{self.spec.name}: {slot.name}"
+            if name in layouts and (found := layouts[name]) != (slot.shape, np.dtype(slot.dtype)):
+                raise CallError(
+                    f"{where} has shape {found[0]} and dtype {found[1]}; "
+                    f"at {show(plan.size)} it must have shape {slot.shape} and dtype {slot.dtype}"
+                )
+            if name in arguments and name in self._sizes and arguments[name] != slot.value:
+                raise CallError(f"{where} must be {slot.value}; leave it out")
+
+    def _empty_array(self, size: Size) -> str | None:
+        """The name of an array that has no elements at this size, whatever the config."""
+        scope = self._planner.scope(size, {})
+        for arg in self.spec.arrays:
+            if any(part.names <= scope.keys() and part(scope) == 0 for part in arg.shape):
+                return arg.name
+        return None
+
+    def _empty_plan(self, empty: str, size: Size, arguments: Mapping[str, Any]) -> Plan:
+        spec = self.spec
+        # A shape may depend on the local size, so NULL will not do.
+        config = next(c for c in self._planner.defaults() if None not in c.values())
+        scope = self._planner.scope(size, config)
+        where = f"{spec.name}: {empty} is empty at {show(size)}"
+        for arg in spec.arrays:
+            if not all(0 <= part(scope) < math.inf for part in arg.shape):
+                raise CallError(f"{where}, where {arg.name} has no shape; skip the call")
+        slots = [
+            slot_of(arg, spec.typed(size), scope)
+            for arg in spec.args
+            if arg.role in ARRAYS or (arg.value and (spec.finish or arg.name in arguments))
+        ]
+        for slot in slots:
+            if slot.role in OUTPUTS and slot.nbytes and not self._site.bundled:
+                raise CallError(
+                    f"{where}, and the spec does not say what {slot.name} holds then; "
+                    f"skip the call and set {slot.name} yourself"
+                )
+        return Plan(self._site, size, config, slots, arguments)
 
     def _layout(self, name: str, image: bool, value: Any) -> tuple[tuple[int, ...], Any]:
         where = f"{self.spec.name}: {name}"
@@ -162,9 +199,9 @@ class Kernel:
             raise CallError(f"{where} belongs to another context than the queue")
         if isinstance(value, cl.Image):
             return _image_layout(value)
-        if not value.flags.c_contiguous:
+        if value.size and not value.flags.c_contiguous:
             raise CallError(f"{where} is not C-contiguous; pass a contiguous copy")
-        if value.offset:
+        if value.size and value.offset:
             raise CallError(
                 f"{where} has an offset of {value.offset} bytes into its buffer; pass a copy"
             )
@@ -204,129 +241,3 @@ def _image_layout(image: Any) -> tuple[tuple[int, ...], Any]:
     return (*image.shape[::-1], *[lanes] * (lanes > 1)), np.dtype(
         f"{letter}{image.format.dtype_size}"
     )
-
-
-class _Plan:
-    """One built kernel, with all arguments set but those that each call brings."""
-
-    def __init__(
-        self, owner: Kernel, tuned: Tuned, kernel: cl.Kernel, arguments: Mapping[str, Any]
-    ) -> None:
-        self.tuned, self._owner, self._kernel, self._queue = tuned, owner, kernel, owner.queue
-        self._fixed = bind(kernel, tuned.launch, {})
-        self._lock = threading.Lock()
-        slots = list(enumerate(tuned.launch.slots))
-        arrays = [(at, slot) for at, slot in slots if slot.role in ARRAYS]
-        on_device = {
-            name for name, value in arguments.items() if isinstance(value, owner._array_type)
-        }
-        self._direct = [(at, slot.name) for at, slot in arrays if slot.name in on_device]
-        self._written = [
-            slot.name for _, slot in arrays if slot.name in on_device and slot.role in OUTPUTS
-        ]
-        self._staged = [(at, slot) for at, slot in arrays if slot.name not in on_device]
-        self._scalars = [
-            (at, slot) for at, slot in slots if slot.role == "scalar" and slot.name in arguments
-        ]
-        self._omitted = [slot for _, slot in arrays if slot.name not in arguments]
-
-    def _enqueue(self, waits: Sequence[cl.Event]) -> cl.Event:
-        tuned = self.tuned
-        return cl.enqueue_nd_range_kernel(
-            self._queue, self._kernel, tuned.global_size, tuned.local_size, None, waits
-        )
-
-    def _launch(
-        self,
-        arguments: Mapping[str, Any],
-        waits: Sequence[cl.Event] | None,
-        others: Sequence[tuple[int, Any]] = (),
-    ) -> cl.Event:
-        waits = list(waits) if waits else []
-        set_arg = self._kernel.set_arg
-        with self._lock:
-            for index, name in self._direct:
-                array = arguments[name]
-                set_arg(index, array.base_data)
-                waits += array.events
-            for index, slot in self._scalars:
-                set_arg(index, self._scalar(slot, arguments[slot.name]))
-            for index, memory in others:
-                set_arg(index, memory)
-            if observers:
-                event = observers[-1](
-                    self._owner.spec.kernel, self.tuned, self._queue, lambda: self._enqueue(waits)
-                )
-            else:
-                event = self._enqueue(waits)
-        for name in self._written:
-            arguments[name].events[:] = (event,)  # it waited for the earlier ones
-        return event
-
-    def _scalar(self, slot: Slot, value: Any) -> bytes:
-        try:
-            with np.errstate(all="raise", under="ignore"):
-                packed = np.array(value.tolist() if hasattr(value, "tolist") else value, slot.dtype)
-            if (
-                packed.shape == slot.shape
-                and not isinstance(value, str | None)
-                and (packed.dtype.kind == "f" or (packed == value).all())
-            ):
-                return packed.tobytes()
-        except (ValueError, TypeError, ArithmeticError):
-            pass
-        raise CallError(
-            f"{self._owner.spec.name}: {slot.name} is {value!r}, which is no {slot.dtype}"
-        )
-
-    def run(self, arguments: Mapping[str, Any], waits: Sequence[cl.Event] | None) -> Any:
-        if not self._staged:
-            return self._launch(arguments, waits)
-        queue, spec = self._queue, self._owner.spec
-        made = {slot.name: self._output(slot) for slot in self._omitted}
-        values = {**arguments, **made}
-        memories = {index: self._memory(slot, values[slot.name]) for index, slot in self._staged}
-        event = self._launch(arguments, waits, list(memories.items()))
-        for index, slot in self._staged:
-            if isinstance(value := values[slot.name], np.ndarray) and slot.role in OUTPUTS:
-                target = value if value.flags.c_contiguous else np.empty(value.shape, value.dtype)
-                copy(queue, target, memories[index], wait_for=[event])
-                if target is not value:
-                    value[...] = target
-            elif slot.name in made and not slot.image:
-                value.events.append(event)
-        if made and spec.finish:
-            from autotune.job.data import finished
-
-            outputs = {
-                s.name: v if isinstance(v := values[s.name], np.ndarray) else v.get()
-                for s in self.tuned.launch.slots
-                if s.role in OUTPUTS
-            }
-            slots = tuple(
-                s._replace(value=arguments.get(s.name, s.value)) if s.role == "scalar" else s
-                for s in self.tuned.launch.slots
-            )
-            return finished(spec, self.tuned.size, self.tuned.config, slots, outputs)
-        return event if not made else made if len(made) > 1 else next(iter(made.values()))
-
-    def _output(self, slot: Slot) -> Any:
-        """An output that the caller left out: on the device if its inputs are."""
-        if self._direct and not slot.image and not self._owner.spec.finish:
-            return self._owner._array_type(self._queue, slot.shape, slot.dtype)
-        return np.empty(slot.shape, slot.dtype)
-
-    def _memory(self, slot: Slot, value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
-            return value if slot.image else value.base_data
-        if slot.role in OUTPUTS and not value.flags.writeable:
-            raise CallError(f"{self._owner.spec.name}: {slot.name} is an output, but is read-only")
-        context = self._queue.context
-        memory = (
-            make_image(context, slot)
-            if slot.image
-            else cl.Buffer(context, cl.mem_flags.READ_WRITE, slot.nbytes)
-        )
-        if slot.role in INPUTS:
-            copy(self._queue, memory, np.ascontiguousarray(value))
-        return memory
