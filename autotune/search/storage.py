@@ -87,6 +87,9 @@ def open_study(address: Address, name: str) -> tuple[optuna.Study, sqlalchemy.En
                     heartbeat_interval=HEARTBEAT_S,
                     grace_period=GRACE_S,
                 )
+            if storage.engine.name == "postgresql":
+                sqlalchemy.event.listen(storage.engine, "connect", _limit_waits)
+                storage.engine.dispose()  # its first connection was made without the limits
             study = quiet_study(storage=storage, study_name=name, load_if_exists=True)
             return study, storage.engine
         except (SQLAlchemyError, optuna.exceptions.OptunaError, RuntimeError) as error:
@@ -95,6 +98,13 @@ def open_study(address: Address, name: str) -> tuple[optuna.Study, sqlalchemy.En
     raise AutotuneError(
         f"storage: cannot open {address}: {reason}; check the URL, and that the database is up"
     )
+
+
+def _limit_waits(connection: Any, _: object) -> None:
+    """A worker that loses power in a transaction must not hold the others up for good."""
+    for limit in ("idle_in_transaction_session_timeout", "lock_timeout"):
+        connection.execute(f"SET {limit} = '{GRACE_S}s'")
+    connection.commit()  # a rollback would undo them
 
 
 def _unreachable(address: Address, arguments: dict[str, Any]) -> str | None:

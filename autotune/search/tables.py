@@ -18,7 +18,6 @@ import sqlalchemy as sql
 from optuna.distributions import distribution_to_json
 
 from autotune.search.sampler import distributions
-from autotune.search.storage import GRACE_S
 from autotune.spec.space import Rows, Space
 from autotune.trial import Config, Status, Trial
 
@@ -74,13 +73,6 @@ class Tables:
         position = self._last_id, self._count
         try:
             with self._engine.begin() as link:
-                if link.dialect.name == "postgresql" and not link.info.get("limited"):
-                    # A worker that loses power here must not hold the others up for good.
-                    link.exec_driver_sql(
-                        f"SET idle_in_transaction_session_timeout = '{GRACE_S}s'; "
-                        f"SET lock_timeout = '{GRACE_S}s'"
-                    )
-                    link.info["limited"] = True
                 link.execute(self._lock)
                 yield link
         except BaseException:

@@ -239,3 +239,13 @@ def test_the_password_is_neither_logged_nor_stored(postgres, join, stored, caplo
         list(join(postgres.url, Budget(trials=4)).run())
     assert "INSERT" in caplog.text
     assert "sesame" not in caplog.text + repr(stored(postgres.url))
+
+
+def test_every_connection_keeps_its_timeouts_through_a_rollback(postgres):
+    _, engine = storage.open_study(storage.parse_address(postgres.url), "timeouts")
+    with engine.connect() as first, engine.connect() as second:
+        for link in (first, second):
+            for limit in ("lock_timeout", "idle_in_transaction_session_timeout"):
+                link.rollback()
+                assert link.exec_driver_sql(f"SHOW {limit}").scalar() == "10s"
+    engine.dispose()
