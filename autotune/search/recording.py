@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from autotune.db.store import write_atomically
 from autotune.errors import SpecError
 from autotune.search.ledger import Ledger
 from autotune.spec.space import Space
@@ -28,7 +29,9 @@ _MAX_VALUES = 1 << 16
 _MEASURES = ("time_ms", "compile_ms", "bench_ms")
 _NULL = "NULL"
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
-_REAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_REAL = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(([.,'\s])[0-9]{3})+([.,][0-9]+)?")
+_SEPARATOR = re.compile(r"""([,;\t|])[ "']*time_ms\b|\btime_ms[ "]*([,;\t|])""")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,8 @@ class Recording:
         return [trial for trial in trials if trial.status == "correct"]
 
 
-def _value(cell: str) -> Value:
+def _value(cell: str, mark: str = ".") -> Value:
+    """`mark` is the file's decimal mark. Raises ValueError for a number that reads two ways."""
     if cell.startswith("'"):
         return cell[1:]
     cell = cell.strip()
@@ -76,14 +80,20 @@ def _value(cell: str) -> Value:
         return None
     if _INTEGER.fullmatch(cell):
         return int(cell)
-    return float(cell) if _REAL.fullmatch(cell) and math.isfinite(float(cell)) else cell
+    if _GROUPED.fullmatch(cell) and not cell.lstrip("+-").replace(mark, "", 1).isdigit():
+        raise ValueError("write it without thousands separators, and with one kind of decimal mark")
+    number = cell.replace(mark, ".")
+    real = _REAL.fullmatch(number) and "," not in number and math.isfinite(float(number))
+    return float(number) if real else cell
 
 
 def _cell(value: Value) -> str:
     """A leading apostrophe keeps a word from being run as a formula or read as something else."""
     if not isinstance(value, str):
         return _NULL if value is None else repr(value)
-    return f"'{value}" if value.startswith(tuple("=+-@")) or _value(value) != value else value
+    numeric = _REAL.fullmatch(value.strip()) or _GROUPED.fullmatch(value.strip())
+    plain = not numeric and not value.startswith(tuple("=+-@")) and _value(value) == value
+    return value if plain else f"'{value}"
 
 
 def write_recording(path: str | Path, trials: Sequence[Trial]) -> None:
@@ -97,14 +107,17 @@ def write_recording(path: str | Path, trials: Sequence[Trial]) -> None:
         costs = round(trial.compile_ms, 3), round(trial.bench_ms, 3)
         writer.writerow([*(_cell(trial.config.get(name)) for name in names), time_ms, *costs])
     data = text.getvalue().encode()
+    data = gzip.compress(data, mtime=0) if str(path).endswith(".gz") else data
     try:
-        Path(path).write_bytes(gzip.compress(data, mtime=0) if str(path).endswith(".gz") else data)
+        if Path(path).exists() and not Path(path).is_file():  # a pipe must not be replaced
+            Path(path).write_bytes(data)
+        else:
+            write_atomically(Path(path).resolve(), data)
     except OSError as error:
         raise SpecError(f"{path}: cannot write: {error.strerror}; choose another path") from None
 
 
-def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, with their line numbers."""
+def _text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             packed = file.peek(2)[:2] == b"\x1f\x8b"
@@ -115,79 +128,103 @@ def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     if len(data) > MAX_BYTES:
         raise SpecError(f"{path}: holds more than {MAX_BYTES >> 20} MB of text; record fewer rows")
     try:
-        data.decode()
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise SpecError(f"{path}: line {line}: is not UTF-8 text; save it as UTF-8 CSV") from None
-    reader = csv.reader(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline=""))
+
+
+def _dialect(text: str) -> tuple[str, str]:
+    """The separator, which is whatever stands next to `time_ms`, and the decimal mark."""
+    found = _SEPARATOR.search(text)
+    separator = found[1] or found[2] if found else ","
+    # 1,024 shows nothing about the mark, where 0,125 and 1,5 do.
+    for mark in ",." if separator != "," else "":
+        number = rf"(?![1-9]\d{{0,2}}[{mark}]\d{{3}}\b)\d+[{mark}]\d+([eE][+-]?\d+)?"
+        if re.search(rf'(?m)(^|[{separator}])[ "+-]*{number}[ "]*($|[{separator}\r])', text):
+            return separator, mark
+    return separator, "," if separator == ";" and "." not in text else "."
+
+
+def _lines(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, with their line numbers."""
+    stream = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
     try:
         yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
     except csv.Error as error:
         raise SpecError(f"{path}: line {reader.line_num}: {error}; check its quotes") from None
 
 
-def _header(where: str, cells: list[str]) -> list[str]:
-    names = [cell.strip().removeprefix("'") for cell in cells]
+def _header(path: Path, lines: Iterator[tuple[int, list[str]]]) -> tuple[int, list[str]]:
+    """The columns' names. A lone cell above them is a title, or Excel's `sep=` line."""
+    wide = ((at, cells) for at, cells in lines if "".join(cells[1:]) or "time_ms" in cells[0])
+    number, cells = next(wide, (1, []))
+    where, names = f"{path}: line {number}", [cell.strip().removeprefix("'") for cell in cells]
     if "time_ms" not in names:
-        raise SpecError(f"{where}: no time_ms column; start with a line like VW,LOCAL_X,time_ms")
+        raise SpecError(
+            f"{where}: no time_ms column; start with a line like VW,LOCAL_X,time_ms, "
+            "split by commas, semicolons or tabs"
+        )
     if "" in names or len(set(names)) < len(names):
-        raise SpecError(f"{where}: a column's name is empty or repeated; give each its own name")
+        raise SpecError(f"{where}: a column's name is empty or repeated; name or delete it")
     if set(names) <= set(_MEASURES):
         raise SpecError(f"{where}: no param columns; add one for each param")
-    return names
+    return number, names
 
 
-def _measure(cell: str) -> float:
-    """Milliseconds, NaN for an empty cell, or a negative number for anything else."""
-    try:
-        number = float(cell)
-    except ValueError:
-        return -1.0 if cell.strip() else math.nan
-    return number if math.isfinite(number) else -1.0
+def _measure(cell: str, mark: str) -> float:
+    """Milliseconds, or NaN for an empty cell."""
+    if not cell.strip():
+        return math.nan
+    value = _value(cell, mark)
+    if not isinstance(value, int | float) or value < 0:
+        raise ValueError(f"write milliseconds, such as 0{mark}25, or nothing for a failed config")
+    return value
 
 
-def _ranked(cells: Sequence[str]) -> tuple[tuple[Value, ...], list[int]]:
+def _ranked(parsed: Sequence[Value]) -> tuple[tuple[Value, ...], list[int]]:
     """A column's values, sorted so that row order leaves no trace, and each cell's index."""
-    parsed = [_value(cell) for cell in cells]
     values = sorted(set(parsed), key=lambda v: (v is not None, isinstance(v, str), v))
     index = {value: position for position, value in enumerate(values)}
     return tuple(values), [index[value] for value in parsed]
 
 
 def read_recording(path: str | Path) -> Recording:
-    lines = _lines(Path(path))
-    number, cells = next(lines, (1, []))
-    header = _header(f"{path}: line {number}", cells)
+    text = _text(Path(path))
+    separator, mark = _dialect(text)
+    lines = _lines(Path(path), text, separator)
+    number, header = _header(Path(path), lines)
     params = [column for column, name in enumerate(header) if name not in _MEASURES]
-    measured = [header.index(name) if name in header else None for name in _MEASURES]
-    seen: list[dict[str, int]] = [{} for _ in params]
+    costs = [at for at, name in enumerate(_MEASURES) if name in header]
+    measured = [header.index(_MEASURES[at]) for at in costs]
+    seen: list[dict[str, tuple[int, Value]]] = [{} for _ in params]
     codes, measures = array("I"), array("d")
     for number, cells in lines:
         if len(cells) != len(header):
             raise SpecError(
                 f"{path}: line {number}: has {len(cells)} cells; give it {len(header)}, "
-                "one for each column"
+                f"split by {separator!r} like the header"
             )
-        for known, column in zip(seen, params, strict=True):
-            codes.append(known.setdefault(cells[column], len(known)))
-            if len(known) > _MAX_VALUES:
-                raise SpecError(
-                    f"{path}: line {number}: {header[column]} has over {_MAX_VALUES} values; "
-                    "remove the column if it is not a param"
-                )
-        for name, at in zip(_MEASURES, measured, strict=True):
-            measures.append(math.nan if at is None else _measure(cells[at]))
-            if measures[-1] < 0:
-                raise SpecError(
-                    f"{path}: line {number}: {name} is {cells[at or 0][:40]!r}; "
-                    "write milliseconds, or leave it empty for a failed config"
-                )
+        try:
+            for known, column in zip(seen, params, strict=True):
+                if (cell := cells[column]) not in known:
+                    known[cell] = len(known), _value(cell, mark)
+                if len(known) > _MAX_VALUES:
+                    raise ValueError(f"a param has at most {_MAX_VALUES} values; remove the column")
+                codes.append(known[cell][0])
+            for column in measured:
+                measures.append(_measure(cells[column], mark))
+        except ValueError as mend:
+            where = f"{path}: line {number}: {header[column]}"
+            raise SpecError(f"{where} is {cells[column][:40]!r}; {mend}") from None
     if not codes:
         raise SpecError(f"{path}: line {number}: no configs follow the header; add a row for each")
-    values, indices = zip(*(_ranked(list(known)) for known in seen), strict=True)
+    values, indices = zip(*(_ranked([v for _, v in known.values()]) for known in seen), strict=True)
     coded = np.asarray(codes).reshape(-1, len(params))
     rows = np.column_stack([np.array(at, np.uint16)[coded[:, i]] for i, at in enumerate(indices)])
-    table = np.asarray(measures).reshape(-1, len(_MEASURES))
+    table = np.full((len(rows), len(_MEASURES)), math.nan)
+    table[:, costs] = np.asarray(measures).reshape(len(rows), -1)
     # A config that was measured twice keeps its best time.
     order = np.lexsort([table[:, 0], *rows.T])
     order = order[np.r_[True, (rows[order[1:]] != rows[order[:-1]]).any(axis=1)]]

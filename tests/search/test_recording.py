@@ -1,5 +1,6 @@
 import csv
 import gzip
+import os
 import random
 
 import pytest
@@ -16,6 +17,7 @@ from tests.search.devices import SMALL, measure
 
 VALUES = st.none() | st.integers(-(2**64), 2**64) | st.floats(allow_nan=False, allow_infinity=False)
 WORDS = st.sampled_from(["NULL", "", "12", "1e3", "'x", " x", "=1+1", "-x", "@A1", "a,b", "a\rb"])
+WORDS |= st.sampled_from(["4,4", "1,024", "1 024", "a;time_ms"])
 
 
 @given(st.lists(VALUES | WORDS | st.text(max_size=5), min_size=1, max_size=6, unique=True))
@@ -51,7 +53,15 @@ def test_failures_gaps_repeats_and_a_spreadsheets_habits(tmp_path):
     ("data", "message"),
     [
         (b"", "line 1: no time_ms column"),
-        (b"\nA;time_ms\n", "line 2: no time_ms column"),
+        (b"\nA time_ms\n", "line 2: no time_ms column"),
+        (b"1,2\nA,time_ms\n3,4\n", "line 1: no time_ms column"),
+        (b"A;time_ms\n1,2\n", "line 2: has 1 cells"),
+        (b"A;time_ms\n1.024;0,5\n", "line 2: A is '1.024'"),
+        (b"A;time_ms\n1;0.5\n2;1,024\n", "line 3: time_ms is '1,024'"),
+        (b"A;time_ms\n1;1.024,5\n", "line 2: time_ms is '1.024,5'"),
+        (b"A\ttime_ms\n1,024\t3\n", "line 2: A is '1,024'"),
+        (b"A,time_ms\n1 024,3\n", "line 2: A is '1 024'"),
+        (b'A,time_ms\n1,"0,5"\n', "line 2: time_ms is '0,5'"),
         (b"A,A,time_ms\n", "line 1: a column's name"),
         (b"time_ms\n1\n", "line 1: no param columns"),
         (b"A,time_ms\n", "line 1: no configs"),
@@ -98,3 +108,43 @@ def test_a_replay_ignores_row_order_and_keeps_the_recorded_clock(tmp_path):
     assert replayed == replay(tmp_path / "b.csv.gz", Budget(trials=30))
     assert all(trial in trials for trial in replayed)
     assert replay(tmp_path / "a.csv", Budget(trials=1), [[configs[7]]]) == [trials[7]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A;B;time_ms\n0.5;x y;1.125\n",
+        "A;B;time_ms\r\n0,5;x y;1,125\r\n",
+        "A;B;time_ms\n0.5;x y;1,125E+00\n",
+        "A\tB\ttime_ms\n0.5\tx y\t1.125\n",
+        "time_ms\tA\tB\n1,125\t0,5\tx y\n",
+        "\ufeffsep=;\r\nA;B;time_ms\r\n0,5;x y;1,125\r\n",
+        "sep=,\nA,B,time_ms\n0.5,x y,1.125\n",
+        "sep=|\nA|B|time_ms\n0.5|x y|1.125\n",
+        'My runs;;\n\n"A"; "B"; "time_ms"\n"0,5"; "x y"; "1,125"\n',
+    ],
+)
+def test_separators_and_decimal_marks(tmp_path, text):
+    path = tmp_path / "r.csv"
+    path.write_bytes(text.encode())
+    read = read_recording(path)
+    assert read.space.values == ((0.5,), ("x y",))
+    assert read.trial({"A": 0.5, "B": "x y"}).time_ms == 1.125
+
+
+def test_a_failed_write_leaves_the_old_recording(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    path = tmp_path / "r.csv"
+    path.write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(SpecError, match="No space left"):
+        write_recording(path, [Trial({"A": 1}, "compile")])
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_link_is_written_through(tmp_path):
+    (tmp_path / "link.csv").symlink_to(tmp_path / "r.csv")
+    write_recording(tmp_path / "link.csv", [Trial({"A": 1}, "compile")])
+    assert read_recording(tmp_path / "r.csv").space.values == ((1,),)
