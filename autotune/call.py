@@ -13,10 +13,12 @@ import pyopencl as cl
 
 from autotune.errors import CallError
 from autotune.launch import ARRAYS, INPUTS, OUTPUTS, Slot
+from autotune.opencl.discover import described
 from autotune.opencl.program import bind, copy, make_image
 from autotune.paths import bundled_specs
 from autotune.runtime import Tuned
 from autotune.spec.model import Spec
+from autotune.spec.plan import number
 from autotune.spec.read import read_spec
 from autotune.trial import Config, Size
 
@@ -154,6 +156,8 @@ class Plan:
     """
 
     tuned: Tuned | None = None
+    pinned: Sequence[tuple[Slot, bytes]] = ()
+    """The caller's scalars with which the config is known to be right at this one value only."""
 
     def __init__(
         self,
@@ -172,6 +176,12 @@ class Plan:
         self._scalars = [
             (at, s) for at, s in enumerate(slots) if s.role == "scalar" and s.name in arguments
         ]
+        scope = {name: number(value) for name, value in site.spec.typed(size).items()}
+        self._ranges = {
+            arg.name: [float(part(described(site.queue).limits | scope)) for part in arg.range]
+            for arg in site.spec.args
+            if arg.range and arg.role == "scalar"
+        }
         # Outputs come first, here and in every list of memories.
         self._arrays = sorted((s for s in arrays if s.nbytes), key=lambda s: s.role not in OUTPUTS)
         self._outputs = [slot for slot in self._arrays if slot.role in OUTPUTS]
@@ -248,7 +258,7 @@ class Plan:
             value[...] = target
 
     def _finish(self, values: Mapping[str, Any]) -> Any:
-        from autotune.job.data import finished
+        from autotune.verify.inputs import scalars_of
 
         outputs = {
             s.name: v if isinstance(v := values[s.name], np.ndarray) else v.get(self._queue)
@@ -259,7 +269,11 @@ class Plan:
             s._replace(value=values.get(s.name, s.value)) if s.role == "scalar" else s
             for s in self.slots
         )
-        return finished(self._site.spec, self.size, self._config, slots, outputs)
+        assert self._site.spec.finish
+        with np.errstate(all="ignore"):
+            return self._site.spec.finish(
+                outputs | scalars_of(slots), {**self._config, **self.size}
+            )
 
     def _submit(self, values: Mapping[str, Any], waits: list[cl.Event]) -> cl.Event:
         """Enqueue the call after all that it depends on. Every repeated call pays for each line."""
@@ -329,12 +343,25 @@ class Plan:
     ) -> cl.Event:
         for _, slot in self._scalars:
             self._scalar(slot, values[slot.name])
-        for slot, memory in zip(self._outputs, memories, strict=False):
-            buffer, zero = self._site.as_buffer(memory), np.zeros(1, np.uint8)
-            waits = [cl.enqueue_fill_buffer(self._queue, buffer, zero, 0, slot.nbytes, waits)]
-        return cl.enqueue_marker(self._queue, waits)
+        return cl.enqueue_marker(self._queue, self._zero(self._outputs, memories, waits))
+
+    def _zero(
+        self, slots: Sequence[Slot], memories: list[Any], waits: list[cl.Event]
+    ) -> list[cl.Event]:
+        for slot in slots:
+            buffer = self._site.as_buffer(memories[self._arrays.index(slot)])
+            waits = [
+                cl.enqueue_fill_buffer(self._queue, buffer, np.zeros(1, "B"), 0, slot.nbytes, waits)
+            ]
+        return waits
+
+    def departure(self, arguments: Mapping[str, Any]) -> str | None:
+        """A pinned scalar that has another value in this call."""
+        changed = (s.name for s, own in self.pinned if self._scalar(s, arguments[s.name]) != own)
+        return next(changed, None)
 
     def _scalar(self, slot: Slot, value: Any) -> bytes:
+        why = ""
         try:
             with np.errstate(all="raise", under="ignore"):
                 packed = np.array(value.tolist() if hasattr(value, "tolist") else value, slot.dtype)
@@ -343,12 +370,14 @@ class Plan:
                 and not isinstance(value, str | None)
                 and (packed.dtype.kind == "f" or (packed == value).all())
             ):
-                return packed.tobytes()
+                ends = self._ranges.get(slot.name)
+                if not ends or ((ends[0] <= packed) & (packed < ends[1])).all():
+                    return packed.tobytes()
+                why = f"is outside its range [{ends[0]:g}, {ends[1]:g}); widen that and tune again"
         except (ValueError, TypeError, ArithmeticError):
             pass
-        raise CallError(
-            f"{self._site.spec.name}: {slot.name} is {value!r}, which is no {slot.dtype}"
-        )
+        why = why or f"is no {slot.dtype}"
+        raise CallError(f"{self._site.spec.name}: {slot.name} is {value!r}, which {why}")
 
 
 def _memory_of(value: Any) -> Any:
@@ -367,6 +396,9 @@ class LaunchPlan(Plan):
         self.tuned, self._kernel = tuned, kernel
         self._fixed = bind(kernel, tuned.launch, {})
         self._indices = [(self.slots.index(slot), at) for at, slot in enumerate(self._arrays)]
+        self._cleared = [slot for slot in self._outputs if slot.name in tuned.cleared]
+        free = {arg.name for arg in site.spec.args if arg.may_be_overridden} - {*tuned.scalars}
+        self.pinned = [(s, self._fixed[at]) for at, s in self._scalars if s.name in free]
 
     def _enqueue(
         self, values: Mapping[str, Any], memories: list[Any], waits: list[cl.Event]
@@ -376,6 +408,8 @@ class LaunchPlan(Plan):
             kernel.set_arg(index, memories[at])
         for index, slot in self._scalars:
             kernel.set_arg(index, self._scalar(slot, values[slot.name]))
+        if self._cleared:
+            waits = self._zero(self._cleared, memories, waits)
         launch = queue, kernel, tuned.global_size, tuned.local_size, None, waits
         if observers:
             run = partial(cl.enqueue_nd_range_kernel, *launch)

@@ -1,10 +1,14 @@
 """Every error that autotune raises on purpose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class AutotuneError(Exception):
     """The root. Its message names the file, the field and the mend."""
+
+    results: Sequence[Any] = ()
+    """From `tune`: what it found all the same."""
 
 
 class SpecError(AutotuneError, ValueError):
@@ -24,7 +28,7 @@ class CallError(AutotuneError, ValueError, TypeError):
 
 
 class NotTunedError(AutotuneError, LookupError):
-    """A strict lookup found no exact entry."""
+    """No config is known to be right, or a strict lookup found no exact entry."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

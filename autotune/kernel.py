@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from autotune.call import LaunchPlan, Plan, Site
 from autotune.call import observers as observers
-from autotune.errors import CallError, DeviceError, suggest
+from autotune.errors import CallError, DeviceError, NotTunedError, suggest
 from autotune.launch import ARRAYS, INPUTS, OUTPUTS
 from autotune.opencl.discover import described
 from autotune.opencl.failure import Failure
@@ -67,8 +67,8 @@ class Kernel:
     def lookup(self, size: Mapping[str, Any]) -> Tuned:
         return next(self._choices(self.spec.size(size)))
 
-    def _choices(self, size: Size) -> Iterator[Tuned]:
-        return choices(self._planner, size, self._roots, self._strict)
+    def _choices(self, size: Size, default_only: bool = False) -> Iterator[Tuned]:
+        return choices(self._planner, size, self._roots, self._strict, None, default_only)
 
     def __call__(self, *, wait_for: Sequence[cl.Event] | None = None, **arguments: Any) -> Any:
         """Launch, and return the event. If outputs are left out, they are made and returned
@@ -84,6 +84,14 @@ class Kernel:
             ]
         )
         plan = self._plans.get(key) or self._plan(key, arguments)
+        if plan.pinned and (name := plan.departure(arguments)):
+            if self._strict:
+                raise NotTunedError(
+                    f"{self.spec.where}: was checked only with the spec's value of {name}; have "
+                    f"the reference take '{name}', and run: autotune run {self.spec.where}"
+                )
+            key = (*key, ("", "default"))
+            plan = self._plans.get(key) or self._plan(key, arguments, default_only=True)
         if (tuned := plan.tuned) is None:
             return plan.run(arguments, wait_for)
         self._thread.tuned = self._latest = tuned
@@ -101,7 +109,9 @@ class Kernel:
         self._plans.pop(key, None)
         return self(wait_for=wait_for, **arguments)
 
-    def _plan(self, key: tuple[object, ...], arguments: dict[str, Any]) -> Plan:
+    def _plan(
+        self, key: tuple[object, ...], arguments: dict[str, Any], default_only: bool = False
+    ) -> Plan:
         self._check_names(arguments)
         layouts = {
             a.name: self._layout(a.name, a.image, arguments[a.name])
@@ -118,7 +128,7 @@ class Kernel:
             if empty := self._empty_array(size):
                 plan = self._empty_plan(empty, size, arguments)
             else:
-                plan = LaunchPlan(self._site, *self._build(size), arguments)
+                plan = LaunchPlan(self._site, *self._build(size, default_only), arguments)
             self._check_slots(plan, layouts, arguments)
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
@@ -135,7 +145,7 @@ class Kernel:
                 arg
                 and name not in self._sizes
                 and arg.role not in ARRAYS
-                and (arg.role != "scalar" or any(part.names for part in arg.value))
+                and not arg.may_be_overridden
             ):
                 raise CallError(f"{spec.name}: '{name}' follows from the spec; leave it out")
         if missing := [
@@ -207,10 +217,10 @@ class Kernel:
             )
         return layout_of(value)
 
-    def _build(self, size: Size) -> tuple[Tuned, cl.Kernel]:
+    def _build(self, size: Size, default_only: bool) -> tuple[Tuned, cl.Kernel]:
         """The most fitting config that builds and is within the built kernel's limits."""
         spec, device = self.spec, self._planner.device
-        for tuned in self._choices(size):
+        for tuned in self._choices(size, default_only):
             options = tuned.launch.options
             if tuned.match != "default" and (options, tuned.local_size) in self._refused:
                 continue
@@ -223,7 +233,9 @@ class Kernel:
                 cause = failure
                 if tuned.match == "default" and failure.status == "compile":
                     break
-        raise DeviceError(f"{spec.where}: the default config cannot run: {cause}")
+        raise DeviceError(
+            f"{spec.where}: no config can run: {cause}; see: autotune doctor {spec.where}"
+        )
 
 
 def _kind(value: Any) -> object:

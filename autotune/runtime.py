@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autotune.db import find, store
-from autotune.errors import DeviceError, NotTunedError
+from autotune.choice import Choice, Chooser
+from autotune.db import store
+from autotune.errors import DeviceError
 from autotune.launch import Launch
 from autotune.opencl.device import Device
 from autotune.spec.plan import Planner
 from autotune.spec.read import SpecLike, read_spec
-from autotune.trial import Config, Size, show
+from autotune.trial import Config, Size
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -34,40 +35,38 @@ class Tuned(NamedTuple):
     source: str
     """With its headers in place."""
     launch: Launch
-    """The rest: each argument's shape or value, and Arm's batch size modifier."""
+    """The rest: each argument's shape or value, and Arm's batch settings."""
+    scalars: tuple[str, ...] = ()
+    """The scalars that the config is right for with other values than the spec's."""
+    cleared: tuple[str, ...] = ()
+    """The outputs that must be filled with zeros before each launch."""
 
     def __repr__(self) -> str:
         return f"Tuned({', '.join(f'{k}={v!r}' for k, v in self.as_json().items())})"
 
     def as_json(self) -> dict[str, Any]:
-        return dict(zip(self._fields[:5], self, strict=False))
+        cleared = {"cleared": self.cleared} if self.cleared else {}
+        return dict(zip(self._fields[:5], self, strict=False)) | cleared
 
 
 def choices(
-    planner: Planner, size: Size, roots: Sequence[Path], strict: bool, rig: Rig | None = None
+    planner: Planner,
+    size: Size,
+    roots: Sequence[Path],
+    strict: bool,
+    rig: Rig | None = None,
+    default_only: bool = False,
 ) -> Iterator[Tuned]:
-    """The configs that may be run at this size, the most fitting first."""
-    spec, device = planner.spec, planner.device
-    planner.check_size(size)
-    for config, match, entry in find.candidates(planner, size, roots):
-        if strict and match != "exact":
-            raise NotTunedError(
-                f"{spec.where}: is not tuned at {show(size)} for {device.hardware} with driver "
-                f"{device.driver}; run: autotune run {spec.where} --size {show(size)}"
-            )
-        if match == "driver" and entry:
-            from autotune.job.borrow import is_right_here
-
-            if not is_right_here(planner, size, config, entry, rig):
-                continue
-        yield tuned_as(planner, size, config, match)
+    for choice in Chooser(planner, size, roots, rig).choices(strict, default_only):
+        yield tuned_as(planner, size, choice)
 
 
-def tuned_as(planner: Planner, size: Size, config: Config, match: str) -> Tuned:
-    spec, launch = planner.spec, planner.launch(size, config)
+def tuned_as(planner: Planner, size: Size, choice: Choice) -> Tuned:
+    spec, launch = planner.spec, planner.launch(size, choice.config)
     options = [*launch.options, *map(_include, spec.include_dirs)]
+    sizes = launch.global_size, launch.local_size
     return Tuned(
-        config, options, launch.global_size, launch.local_size, match, size, spec.source, launch
+        choice.config, options, *sizes, choice.match, size, spec.source, launch, *choice[2:]
     )
 
 
@@ -121,10 +120,11 @@ def _device(device: Any) -> Device:
     if isinstance(device, Device):
         return device
     if device is None or isinstance(device, str | int):
+        from autotune.opencl.discover import make_ready
         from autotune.worker.rig import open_rig
 
         with open_rig(device) as rig:
-            return rig.device
+            return make_ready(rig.device)
     from autotune.opencl.discover import described
 
     return described(device)

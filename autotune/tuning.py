@@ -16,33 +16,28 @@ from importlib import import_module
 from typing import Any
 
 from autotune import paths
+from autotune.clock import Clock
 from autotune.db import store
 from autotune.db.specs import remember_spec
-from autotune.errors import DatabaseError, SpecError
+from autotune.errors import AutotuneError, DatabaseError, SpecError
 from autotune.job.explore import Settings
 from autotune.job.result import Result
-from autotune.job.run import run_job
-from autotune.job.vet import Sanitizer
+from autotune.job.run import Job, run_job
 from autotune.search import check_strategy
 from autotune.spec.fields import listed
 from autotune.spec.model import Spec
 from autotune.spec.plan import Planner
 from autotune.spec.read import SpecLike, read_spec
 from autotune.trial import Size, Trial, show
-from autotune.worker.rig import Rig, open_rigs, selector
+from autotune.verify.sanitizer import Sanitizer
+from autotune.worker.rig import Interrupted, Rig, open_rigs, selector
 
 Progress = Callable[[str, str, Sequence[Trial], float | None], None]
 """Told a job's title, its step, its trials so far and the best time in milliseconds."""
 
 
-class NotStoredError(DatabaseError):
-    """Tuning worked, but the database could not be written. `results` has all that was found."""
-
-    def __init__(self, results: list[Result]) -> None:
-        super().__init__(
-            "\n".join(dict.fromkeys(result.error for result in results if result.error))
-        )
-        self.results = results
+Outcome = Result | AutotuneError
+"""Of one job."""
 
 
 def tune(
@@ -69,6 +64,8 @@ def tune(
     `args`, `reference` and `global_size` as for `autotune.from_source`. `device` is an index, part
     of a name, a pyopencl device or queue, or a list of those. The rest are `autotune run`'s
     options. Ctrl-C ends the search and keeps the best checked config; a second one raises.
+    An error in one job stops no other. It is raised at the end, with all that was found as its
+    `results`.
     """
     sizes = sizes or inline.pop("size", None)
     if isinstance(spec, str) and "{" in spec and "kernel" in spec and "(" in spec:
@@ -89,7 +86,7 @@ def tune(
         if value is not None and not 0 < value < math.inf:
             raise SpecError(f"{name}: must be a positive number")
     settings = Settings(strategy, trials, time, timeout, seed, storage, fresh)
-    results = _tune_all(
+    outcomes = _tune_all(
         work,
         [selector(d) for d in listed(device)],
         listed(remote),
@@ -98,9 +95,16 @@ def tune(
         settings,
         progress,
     )
+    results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
     _remember(results)
-    if any(result.error for result in results):
-        raise NotStoredError(results)
+    errors = [outcome for outcome in outcomes if isinstance(outcome, AutotuneError)]
+    errors += [DatabaseError(result.error) for result in results if result.error]
+    if errors:
+        errors[0].args = ("\n".join(dict.fromkeys(map(str, errors))),)
+        errors[0].results = results
+        raise errors[0]
+    if work and not results:
+        raise KeyboardInterrupt
     return results
 
 
@@ -112,7 +116,7 @@ def _tune_all(
     db: store.PathLike | None,
     settings: Settings,
     progress: Progress | None,
-) -> list[Result]:
+) -> list[Outcome]:
     end = time.monotonic() + (settings.seconds or math.inf)
     # Optuna is imported while the workers start.
     threading.Thread(target=import_module, args=("autotune.search.study",)).start()
@@ -152,8 +156,8 @@ def _tune_group(
     progress: Progress | None,
     name_device: bool,
     groups: list[list[Rig]],
-) -> list[Result]:
-    results = []
+) -> list[Outcome]:
+    results: list[Outcome] = []
     jobs = [(rigs, spec, size) for rigs in groups for spec, size in work]
     with closing(Sanitizer()) as sanitizer:
         for done, (rigs, spec, size) in enumerate(jobs):
@@ -169,9 +173,15 @@ def _tune_group(
             roots = store.locate(db, spec.folder)
             remember_spec(roots[0], spec)
             own = replace(settings, seconds=share)
-            results.append(
-                run_job(Planner(spec, device), size, rigs, roots, own, sanitizer, stopping, tell)
-            )
+            planner, clock = Planner(spec, device), Clock(share, stopping)
+            try:
+                results.append(
+                    run_job(Job(planner, size, rigs, roots, own, sanitizer, clock, tell))
+                )
+            except Interrupted:
+                break
+            except AutotuneError as error:
+                results.append(error)
     return results
 
 

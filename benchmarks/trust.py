@@ -19,7 +19,7 @@ from pathlib import Path
 
 import autotune
 from autotune.job.audit import problem_on
-from autotune.job.crown import timer_for
+from autotune.job.winner import timer_for
 from autotune.spec.plan import Planner
 from autotune.spec.read import read_spec
 from autotune.worker.rig import open_rig
@@ -74,7 +74,7 @@ def ladder(folder, device):
         planner = Planner(spec, rig.device)
         configs = [planner.default(spec.sizes[0]) | {"STEP": step} for step in params["STEP"]]
         with problem_on(rig, planner, spec.sizes[0], configs[0]) as problem:
-            times = map(statistics.median, timer_for(rig, problem)(configs, 50))
+            times = map(statistics.median, timer_for(problem)(configs, 50))
             return spec, dict(zip(params["STEP"], times, strict=True))
 
 

@@ -25,7 +25,7 @@ import yaml
 import autotune
 from autotune import paths
 from autotune.job.audit import problem_on
-from autotune.job.crown import timer_for
+from autotune.job.winner import timer_for
 from autotune.spec.plan import Planner
 from autotune.spec.read import read_spec
 from autotune.trial import show
@@ -107,7 +107,7 @@ def near_optimum(spec, index, trials):
         open_rig(index) as rig,
         problem_on(rig, Planner(read, rig.device), read.sizes[0], configs[0]) as problem,
     ):
-        times = list(map(statistics.median, timer_for(rig, problem)(configs, 15)))
+        times = list(map(statistics.median, timer_for(problem)(configs, 15)))
     good = [config for config, ms in zip(configs, times, strict=True) if ms <= 1.05 * min(times)]
     print(
         f"{len(good)} configs are within 5% of {min(times):.4g} ms, {show(configs[times.index(min(times))])}"

@@ -60,7 +60,7 @@ def other_driver(device):
 @pytest.fixture(scope="session")
 def simulator():
     if not any(described(handle).kind == "simulator" for handle in all_devices()):
-        pytest.skip("needs Oclgrind, which the 'sanitize' extra has for Linux x86-64")
+        pytest.skip("needs Oclgrind, which has a wheel for Linux x86-64")
 
 
 @pytest.fixture(scope="session")

@@ -11,16 +11,15 @@ import pytest
 import autotune
 from autotune.db import merge
 from autotune.errors import CallError
-from autotune.job import borrow
-from autotune.spec.read import read_spec
-from tests.support.specs import ARGS, cli, entry, run_json, sheet, write_spec
+from autotune.verify import recheck
+from tests.support.specs import ARGS, checked_entry, cli, entry, run_json, sheet, write_spec
 
 FAST, SAFE = {"BAD": 1, "LOCAL_X": 32}, {"BAD": 0, "LOCAL_X": 32}
 
 
 def store(db, spec, device, n, config=FAST, **fields):
     return merge.save(
-        db, sheet(entry({"n": n}, config, read_spec(spec).version, **fields), device=device), None
+        db, sheet(checked_entry(spec, {"n": n}, config, **fields), device=device), None
     )
 
 
@@ -68,8 +67,8 @@ def test_another_driver_s_config_is_checked_once(tmp_path, db, device, monkeypat
             "default",
             "driver",
         ]
-        monkeypatch.setattr(borrow, "_verdicts", {})
-        monkeypatch.setattr(borrow, "open_rig", None)
+        monkeypatch.setattr(recheck, "_verdicts", {})
+        monkeypatch.setattr(recheck, "open_rig", None)
 
 
 @pytest.mark.parametrize(

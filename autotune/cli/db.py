@@ -150,12 +150,11 @@ def check(specs: tuple[str, ...], db: Path | None) -> None:
     from autotune.report.terminal import printable
 
     found = upkeep.check(upkeep.existing(db, specs)[0], specs)
-    unknown = [f"{name}: not checked for staleness; name its spec" for name in found.without_spec]
     total = (
         f"{found.entries} entries; {len(found.damaged)} damaged files, "
         f"{len(found.stale)} stale entries"
     )
-    click.echo(printable("\n".join([*found.damaged, *found.stale, *unknown, total])))
+    click.echo(printable("\n".join([*found.damaged, *found.stale, *found.unchecked, total])))
     raise click.exceptions.Exit(2 if found.damaged else 1 if found.stale else 0)
 
 
@@ -171,11 +170,11 @@ def verify(
     """Check and time the entries again on this device.
 
     Entries from other drivers of the same hardware are carried over, and an entry with a wrong
-    result is removed. The exit status is 1 for a wrong result or a regression.
+    result is no longer served. The exit status is 1 for a wrong result or a regression.
     """
     from autotune.db import store, upkeep
-    from autotune.db.specs import specs_for
-    from autotune.job import audit
+    from autotune.db.specs import add_bundled, known
+    from autotune.job import reverify
     from autotune.report import diagnosis
     from autotune.worker.rig import open_rig
 
@@ -187,16 +186,18 @@ def verify(
             for path in store.files(root, hardware=rig.device.hardware)
         ]
         kernels = {sheet.kernel for root, path in here if (sheet := store.read(root, path))}
-        known = specs_for(roots[0], sorted(kernels), specs, neighbours=False, bundled=True)
-        if not specs and (unknown := kernels - known.keys()):
+        add_bundled(found := known(roots[0], sorted(kernels), specs))
+        if broken := [why for group in found.values() for why in group.broken]:
+            raise options.BadCall(f"{broken[0]}\nMend it, or name the SPECs to verify")
+        if unknown := [kernel for kernel, group in found.items() if not group.specs]:
             raise options.BadCall(
-                f"no spec is known for {', '.join(sorted(unknown))}; name the SPECs to verify"
+                f"no spec is known for {', '.join(unknown)}; name the SPECs to verify"
             )
         verdicts = [
-            v
-            for some in known.values()
-            for spec in some
-            for v in audit.verify(rig, spec, roots, not dry_run)
+            verdict
+            for group in found.values()
+            for spec in group.specs
+            for verdict in reverify.verify(rig, spec, roots, not dry_run)
         ]
     emit(
         as_json,
@@ -226,11 +227,13 @@ def export(
     specs: tuple[str, ...], kind: str, output: Path | None, device: str | None, db: Path | None
 ) -> None:
     """Write entries as JSON, CSV or a C header."""
-    from autotune.db import export, header, upkeep
+    from autotune.db import export, header, store, upkeep
 
     rows = _rows(db, specs, device)
     if kind == "c":
-        text = header.as_header(upkeep.existing(db, specs)[0], specs, rows)
+        roots = upkeep.existing(db, specs)
+        sheets = [sheet for root in roots for sheet in store.read_all(root)]
+        text = header.as_header(roots[0], specs, upkeep.selected(sheets, specs, None), device)
     else:
         text = (
             export.as_csv(rows)
@@ -238,7 +241,7 @@ def export(
             else json.dumps({"entries": list(map(export.as_json, rows))}, indent=1) + "\n"
         )
     if output:
-        output.write_text(text, encoding="utf-8")
+        store.write_atomically(output, text)
     else:
         click.echo(text, nl=False)
 

@@ -64,8 +64,9 @@ def run(
       autotune run conv3d
       autotune run my.yaml --size n=4096 --size n=1e6 --device mali
     """
+    from autotune.errors import AutotuneError
     from autotune.report import files, terminal
-    from autotune.tuning import NotStoredError, tune
+    from autotune.tuning import tune
 
     names = [*specs, *(paths.bundled_specs() if everything else ())]
     if not names:
@@ -75,8 +76,10 @@ def run(
     with closing(terminal.ProgressLine()) as progress, redirect_stdout(sys.stderr):
         try:
             results = tune(list(dict.fromkeys(names)), progress=progress, **settings)
-        except NotStoredError as error:
-            results, problem = error.results, error
+        except AutotuneError as error:
+            if not error.results:
+                raise
+            results, problem = list(error.results), error
     emit(
         as_json,
         lambda: {"results": [result.as_json() for result in results]},

@@ -7,6 +7,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+from autotune.db.format import fields_of
 from autotune.db.upkeep import Row
 from autotune.trial import show
 
@@ -28,7 +29,7 @@ COLUMNS = (
 def as_json(row: Row) -> dict[str, Any]:
     device = row.sheet.device
     head = {"kernel": row.sheet.kernel, "hardware": device.hardware, "driver": device.driver}
-    return head | {"device": device.identity} | row.entry._asdict()
+    return head | {"device": device.identity} | fields_of(row.entry)
 
 
 def as_csv(rows: Sequence[Row]) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +16,19 @@ from autotune.errors import DatabaseError
 from autotune.opencl.device import IDENTITY, Device
 from autotune.trial import Config, Size, key_of
 
-FORMAT = 1
+FORMAT = 2
 _DATE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 """One spelling, in UTC, so that dates sort as text."""
 Key = tuple[object, ...]
+
+
+class Coverage(NamedTuple):
+    """The sizes within which a config has been probed. An empty one covers none."""
+
+    reach: Mapping[str, tuple[int, int]] = {}
+    """The least and the greatest value of each number."""
+    totals: tuple[int, ...] = ()
+    """The most bytes in each array."""
 
 
 class Entry(NamedTuple):
@@ -41,10 +51,40 @@ class Entry(NamedTuple):
     runners_up: tuple[Config, ...]
     date: str
     autotune: str
+    checked: Mapping[str, str] = {}
+    """Hashes of what it was checked against. Empty in format 1, or if the checks were cut short."""
+    probed: Coverage = Coverage()
+    """Of `lend`."""
+    scalars: tuple[str, ...] = ()
+    """The scalars with whose other values `config` and `lend` were right."""
+    cleared: tuple[str, ...] = ()
+    """The outputs that must hold zeros before a launch."""
+    spec: str = ""
+    """A hash of the spec's place, which tells specs of one file name apart."""
 
     @property
     def key(self) -> Key:
-        return self.source, self.types, order_of(self.size)
+        return self.source, self.types, order_of(self.size), key_of(self.checked)
+
+
+class Rejection(NamedTuple):
+    """A config that the runtime might choose, and a size at which it failed."""
+
+    size: Size
+    source: str
+    config: Config
+    status: str
+    date: str
+    checked: Mapping[str, str]
+    spec: str
+
+    @property
+    def key(self) -> Key:
+        return self.source, order_of(self.size), repr(key_of(self.config)), key_of(self.checked)
+
+
+def now() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def order_of(size: Size) -> tuple[tuple[str, bool, int | str], ...]:
@@ -57,6 +97,7 @@ class Sheet(NamedTuple):
     kernel: str
     device: Device
     entries: tuple[Entry, ...] = ()
+    rejected: tuple[Rejection, ...] = ()
 
     @property
     def path(self) -> Path:
@@ -91,31 +132,58 @@ def _is_size(value: Any) -> bool:
     )
 
 
-_CHECKS = dict.fromkeys(("types", "source", "autotune"), _is_text) | {
+def _is_list(value: Any, check: Callable[[Any], object]) -> bool:
+    return type(value) is list and all(map(check, value))
+
+
+def _is_mapping(value: Any, check: Callable[[Any], object]) -> bool:
+    return type(value) is dict and all(n.isidentifier() and check(v) for n, v in value.items())
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 1 << 64
+
+
+_CHECKS: dict[str, Callable[[Any], object]] = {
+    **dict.fromkeys(("types", "source", "autotune", "spec", "status"), _is_text),
     **dict.fromkeys(("time_ms", "spread", "baseline_ms", "speedup"), _is_number),
     **dict.fromkeys(("config", "baseline"), _is_config),
+    **dict.fromkeys(("scalars", "cleared"), lambda v: _is_list(v, _is_text)),
     "size": _is_size,
     "date": lambda v: type(v) is str and _DATE.fullmatch(v),
-    "interval": lambda v: type(v) is list and len(v) == 2 and all(map(_is_number, v)),
+    "interval": lambda v: _is_list(v, _is_number) and len(v) == 2,
     "lend": lambda v: v is None or _is_config(v),
-    "runners_up": lambda v: type(v) is list and all(map(_is_config, v)),
+    "runners_up": lambda v: _is_list(v, _is_config),
+    "checked": lambda v: _is_mapping(v, _is_text),
+    "reach": lambda v: _is_mapping(v, lambda ends: _is_list(ends, _is_count) and len(ends) == 2),
+    "totals": lambda v: _is_list(v, _is_count),
 }
+_ADDED = {*Entry._field_defaults, *Coverage._fields} - {"probed"}
+"""The fields that format 1 lacks. Each is left out where it is empty."""
+
+
+def _fields(data: Any, where: str, needed: set[str], optional: set[str]) -> dict[str, Any]:
+    if type(data) is not dict:
+        raise DatabaseError(f"{where} is not 'key: value' pairs")
+    if odd := (data.keys() - optional) ^ needed:
+        raise DatabaseError(f"{where} has a missing or unknown field, {min(odd)!r}")
+    for name, value in data.items():
+        if not _CHECKS[name](value):
+            raise DatabaseError(f"{where} has a bad value for '{name}'")
+    return {name: tuple(value) if type(value) is list else value for name, value in data.items()}
+
+
+_NEEDED = set(Entry._fields) - Entry._field_defaults.keys()
 
 
 def _entry(data: Any, where: str) -> Entry:
-    if type(data) is not dict:
-        raise DatabaseError(f"{where} is not an entry")
-    if odd := data.keys() ^ _CHECKS.keys():
-        raise DatabaseError(f"{where} has a missing or unknown field, {min(odd)!r}")
-    for name, check in _CHECKS.items():
-        if not check(data[name]):
-            raise DatabaseError(f"{where} has a bad value for '{name}'")
-    config = data["config"]
-    return Entry(**data)._replace(
-        baseline=config | data["baseline"],
-        interval=tuple(data["interval"]),
-        lend=None if data["lend"] is None else config | data["lend"],
-        runners_up=tuple(config | changes for changes in data["runners_up"]),
+    fields = _fields(data, where, _NEEDED, _ADDED)
+    reach = {name: tuple(ends) for name, ends in fields.pop("reach", {}).items()}
+    probed, config = Coverage(reach, fields.pop("totals", ())), fields["config"]
+    return Entry(**fields, probed=probed)._replace(
+        baseline=config | fields["baseline"],
+        lend=None if fields["lend"] is None else config | fields["lend"],
+        runners_up=tuple(config | changes for changes in fields["runners_up"]),
     )
 
 
@@ -126,8 +194,13 @@ def read_sheet(path: Path) -> Sheet:
         raise DatabaseError(f"{damaged} it has no format version")
     if data["format"] > FORMAT:
         raise DatabaseError(f"{path}: has the newer format {data['format']}; upgrade autotune")
-    if data["format"] != FORMAT or data.keys() != {"format", "kernel", "device", "entries"}:
-        raise DatabaseError(f"{damaged} it must hold format 1, kernel, device and entries")
+    if data["format"] < 1 or data.keys() - {"rejected"} != {
+        "format",
+        "kernel",
+        "device",
+        "entries",
+    }:
+        raise DatabaseError(f"{damaged} it must hold format, kernel, device and entries")
     kernel, device, entries = data["kernel"], data["device"], data["entries"]
     if type(kernel) is not str or not re.fullmatch(r"[\w-][\w.-]{0,200}", kernel):
         raise DatabaseError(f"{damaged} 'kernel' is not a plain name")
@@ -138,12 +211,16 @@ def read_sheet(path: Path) -> Sheet:
         raise DatabaseError(
             f"{damaged} 'device' must hold identity strings, quoted if like numbers"
         )
-    if type(entries) is not list:
-        raise DatabaseError(f"{damaged} 'entries' is not a list")
+    if type(entries) is not list or type(rejections := data.get("rejected", [])) is not list:
+        raise DatabaseError(f"{damaged} 'entries' or 'rejected' is not a list")
     read = tuple(_entry(item, f"{damaged} entry {at + 1}") for at, item in enumerate(entries))
-    if len({(entry.source, entry.types, key_of(entry.size)) for entry in read}) < len(read):
+    if len({entry.key for entry in read}) < len(read):
         raise DatabaseError(f"{damaged} two entries have the same size, types and source")
-    return Sheet(kernel, Device(**device), read)
+    rejected = tuple(
+        Rejection(**_fields(item, f"{damaged} rejection {at + 1}", {*Rejection._fields}, set()))
+        for at, item in enumerate(rejections)
+    )
+    return Sheet(kernel, Device(**device), read, rejected)
 
 
 def _changes(config: Config, base: Config) -> Config:
@@ -152,11 +229,19 @@ def _changes(config: Config, base: Config) -> Config:
     }
 
 
+def fields_of(entry: Entry) -> dict[str, Any]:
+    fields = entry._asdict()
+    return {
+        name: value for name, value in fields.items() if name != "probed"
+    } | entry.probed._asdict()
+
+
 def _stored(entry: Entry) -> Mapping[str, Any]:
     """Other configs are stored as their differences from the best one."""
-    return entry._asdict() | {
+    return {
+        name: value for name, value in fields_of(entry).items() if value or name not in _ADDED
+    } | {
         "baseline": _changes(entry.baseline, entry.config),
-        "interval": list(entry.interval),
         "lend": None if entry.lend is None else _changes(entry.lend, entry.config),
         "runners_up": [_changes(config, entry.config) for config in entry.runners_up],
     }
@@ -178,5 +263,10 @@ def dump_sheet(sheet: Sheet) -> str:
         )
 
     Dumper.add_representer(str, text)
-    head = {"format": FORMAT, "kernel": sheet.kernel, "device": sheet.device.identity}
-    return part(head, False) + part({"entries": [_stored(entry) for entry in sheet.entries]}, None)
+    entries = [_stored(entry) for entry in sheet.entries]
+    rejected = [rejection._asdict() for rejection in sheet.rejected]
+    # A file that needs nothing newer stays readable for a team's older installations.
+    version = FORMAT if rejected or any(entry.keys() & _ADDED for entry in entries) else 1
+    head = {"format": version, "kernel": sheet.kernel, "device": sheet.device.identity}
+    body = {"entries": entries} | ({"rejected": rejected} if rejected else {})
+    return part(head, False) + part(body, None)

@@ -12,20 +12,22 @@ from pathlib import Path
 
 import numpy as np
 
-from autotune.db.find import reach
-from autotune.db.format import order_of
-from autotune.db.specs import specs_for
-from autotune.db.upkeep import Row
+from autotune.db import find, specs
+from autotune.db.format import Coverage, Entry, Sheet, order_of
+from autotune.db.upkeep import outdated, selected
 from autotune.errors import SpecError
 from autotune.launch import ARRAYS, BATCH_SIZE
 from autotune.opencl.device import Device
 from autotune.spec.expr import Expr, spell_out
 from autotune.spec.model import BATCH_MODIFIER, MAX_SIZE, Arg, Spec
 from autotune.spec.plan import BATCHING, Planner, spelled
-from autotune.trial import Config, Size, Value, key_of
+from autotune.trial import Config, Size, Value, key_of, show
 
 _PRELUDE = Path(__file__).with_name("prelude.h")
 _MAX_ARGS = 128
+_ROOMY = Device(
+    max_work_group_size=1 << 30, max_work_item_sizes=(1 << 30,) * 3, local_mem_size=1 << 40
+)
 _BATCH_FIELDS = {BATCH_SIZE: "batch_size", BATCH_MODIFIER: "batch_modifier"}
 _SPELLINGS = Device(), Device(platform_name="rusticl")
 """A device for each way to quote an option, by the value of `is_rusticl`."""
@@ -93,11 +95,13 @@ def _words(spec: Spec) -> list[str]:
 
 
 class _Kernel:
-    def __init__(self, spec: Spec, rows: Sequence[Row]) -> None:
+    def __init__(self, spec: Spec, sheets: Sequence[Sheet], device: str | None) -> None:
         if len(spec.args) > _MAX_ARGS:
             raise SpecError(f"{spec.where}: args: a header can hold {_MAX_ARGS} at most")
         self._planner_for = cache(
-            lambda size, modifier: Planner(spec, Device(batch_size=size, batch_modifier=modifier))
+            lambda size, modifier: Planner(
+                spec, _ROOMY._replace(batch_size=size, batch_modifier=modifier)
+            )
         )
         self.spec, self.planner = spec, self._planner_for(True, True)
         stem = re.sub(r"\W", "_", spec.name, flags=re.ASCII)
@@ -113,38 +117,66 @@ class _Kernel:
         self.places |= {name: f"config[{at}]" for at, name in enumerate(self.columns)}
         self.places |= {n: f"(d->{f} ? {self.places[n]} : 0.0)" for n, f in _BATCH_FIELDS.items()}
         self.configs = {key_of(config): config for config in self.planner.defaults()}
-        self.defaults = len(self.configs)
+        self.cleared = find.cleared(spec, sheets)
         self.devices: dict[str, int] = {}
-        self.rows = list(self._rows(rows))
+        self.rows = [[self.value(v) for v in row] for row in self._rows(sheets, device)]
 
-    def _rows(self, rows: Sequence[Row]) -> Iterator[list[str]]:
-        numbers = {key: at for at, key in enumerate(self.configs)}
-        for sheet, entry in sorted(rows, key=lambda row: order_of(row.entry.size)):
-            size = self.spec.typed(entry.size)
-            if entry.source != self.spec.version or sorted(size) != self.sizes:
+    def _rows(self, sheets: Sequence[Sheet], device: str | None) -> Iterator[Sequence[Value]]:
+        """As the prelude describes them."""
+        by_device: dict[str, list[Sheet]] = {}
+        for sheet in selected(sheets, (), device):
+            by_device.setdefault(sheet.device.fingerprint + "\n", []).append(sheet)
+        defaults = list(self.configs.values())
+        for identity, own in by_device.items():
+            number = self.devices.setdefault(identity, len(self.devices))
+            records = find.Records(self.planner, own)
+            for entry in sorted(records.entries, key=lambda entry: order_of(entry.size)):
+                yield from ([number, *row] for row in self._offers(own[0], entry))
+        blank = [0] * (3 * len(self.sizes) + len(self.spec.arrays))
+        for identity, own in [*by_device.items(), ("", [])]:
+            planner = Planner(self.spec, own[0].device if own else Device())
+            yield from (
+                [self.devices.get(identity, -1), 2, at, *blank]
+                for at, config in enumerate(defaults)
+                if not find.is_doubted(planner, sheets, config)
+            )
+
+    def _offers(self, sheet: Sheet, entry: Entry) -> Iterator[list[Value]]:
+        size, spec = self.spec.typed(entry.size), self.spec
+        if sorted(size) != self.sizes:
+            return
+        if why := outdated(entry, [spec]):
+            find.warn_once(
+                f"{spec.name} {show(entry.size)}: is left out, as it {why}; "
+                f"run: autotune db verify {spec.where}"
+            )
+            return
+        records = find.Records(self._planner_of(entry.config), [sheet])
+        for lent, stored in enumerate((entry.config, entry.lend)):
+            if stored is None or (config := self._admit(stored)) is None:
                 continue
-            device = self.devices.setdefault(sheet.device.fingerprint + "\n", len(self.devices))
-            for lent, stored in enumerate((entry.config, entry.lend)):
-                if stored is not None and (config := self._admit(stored)) is not None:
-                    self.configs.setdefault(key_of(config), config)
-                    number = numbers.setdefault(key_of(config), len(numbers))
-                    yield [self.value(v) for v in (device, lent, number, *self._served(size))]
+            probed = records.probed(entry, config) if lent else Coverage()
+            if probed.totals if lent else not records.fails(config, entry.size, entry.date):
+                self.configs.setdefault(key_of(config), config)
+                yield [lent, list(self.configs).index(key_of(config)), *self._served(size, probed)]
+
+    def _planner_of(self, stored: Config) -> Planner:
+        """A sheet does not say what its device takes, but its configs show it."""
+        return self._planner_for(BATCH_SIZE in stored, BATCH_MODIFIER in stored)
 
     def _admit(self, stored: Config) -> Config | None:
-        """A sheet does not say which batch settings its device takes, but its configs show it."""
-        return self._planner_for(BATCH_SIZE in stored, BATCH_MODIFIER in stored).admit(stored)
+        return self._planner_of(stored).admit(stored)
 
-    def _served(self, size: Size) -> Iterator[Value]:
-        """Each tuned value, and the largest other one that may borrow from it. No other type may."""
+    def _served(self, size: Size, probed: Coverage) -> Iterator[Value]:
+        """Each tuned value, with the least and the greatest that may borrow; then the totals."""
         for name in self.sizes:
-            yield (value := size[name])
-            yield (
-                0
-                if isinstance(value, str)
-                else reach(value)
-                if name in self.spec.compiled_sizes
-                else MAX_SIZE
-            )
+            yield size[name]
+            yield from probed.reach.get(name, (size[name], size[name]))
+        yield from (
+            probed.totals
+            if len(probed.totals) == len(self.spec.arrays)
+            else [0] * len(self.spec.arrays)
+        )
 
     def value(self, value: Value) -> str:
         if isinstance(value, str):
@@ -249,6 +281,10 @@ class _Kernel:
             yield f"launch->{field} = 1;"
             musts += [f"autotuner_multiply(&launch->{field}, {factor})" for factor in factors]
         yield from (f"if (!({must})) return -1;" for must in musts)
+        arrays = [(at, arg) for at, arg in enumerate(spec.args) if arg.role in ARRAYS]
+        for total, (at, arg) in enumerate(arrays):
+            yield f"if (totals && (double)launch->arg_bytes[{at}] > totals[{total}]) return 0;"
+            yield from [f"launch->arg_cleared[{at}] = 1;"] * (arg.name in self.cleared)
         yield "return 1;"
 
     def _entry_point(self) -> Iterator[str]:
@@ -260,7 +296,12 @@ class _Kernel:
             f"static inline int {self.name}({', '.join(['cl_device_id device', *inputs])}, "
             f"autotune_launch *launch) {{"
         )
+        mend = (
+            f"no config is known to be right at this size; run: autotune run {spec.name} --size ..."
+        )
         yield f"    double size[{len(self.sizes) + 1}] = {{0}};"
+        yield "    memset(launch, 0, sizeof *launch);"
+        yield '    launch->error = "a size or a type is not one that the kernel takes";'
         for at, key in enumerate(self.sizes):
             if choices := spec.types.get(key):
                 tests = [
@@ -271,10 +312,10 @@ class _Kernel:
             else:
                 yield f"    if (size_{key} < 0 || size_{key} > {MAX_SIZE}LL) return -1;"
                 yield f"    size[{at}] = (double)size_{key};"
-        yield "    memset(launch, 0, sizeof *launch);"
+        yield f"    launch->error = {literal(mend)};"
         yield (
-            f"    return autotuner_choose(device, size, {len(self.sizes)}, {name}_devices, "
-            f"{name}_rows, {len(self.rows)}, {self.defaults}, {name}_try, launch);"
+            f"    return autotuner_choose(device, size, {len(self.sizes)}, {len(spec.arrays)}, {name}_devices, "
+            f"{name}_rows, {len(self.rows)}, {name}_try, launch);"
         )
         yield "}"
 
@@ -311,7 +352,7 @@ class _Kernel:
         functions = [
             (
                 f"static inline int {name}_try(const autotuner_device *d, const double *size, "
-                f"int number, autotune_launch *launch) {{"
+                f"int number, const double *totals, autotune_launch *launch) {{"
             ),
             f"    const double *config = {name}_configs[number];",
             f"    (void)size, (void){name}_words;",
@@ -333,18 +374,22 @@ class _Kernel:
         return f"\n#ifndef {guard}\n#define {guard}\n{body}\n#endif\n"
 
 
-def as_header(root: Path, named: Sequence[str], rows: Sequence[Row]) -> str:
-    """For the named specs, or else for every kernel in `rows`."""
-    kernels = sorted({row.sheet.kernel for row in rows})
-    specs = specs_for(root, kernels, named, neighbours=True, bundled=True)
-    if not named and (unclear := [kernel for kernel in kernels if len(specs.get(kernel, ())) != 1]):
+def as_header(root: Path, named: Sequence[str], sheets: Sequence[Sheet], device: str | None) -> str:
+    """For the named specs, or else for every kernel that has a sheet for `device`."""
+    found = specs.known(root, sorted({s.kernel for s in selected(sheets, (), device)}), named)
+    if not named:
+        specs.add_neighbours(root, found)
+        specs.add_bundled(found)
+    if unclear := [
+        kernel for kernel, group in found.items() if len(group.specs) != 1 and not named
+    ]:
         raise SpecError(
             f"a header needs each kernel's spec, and that of {unclear[0]} is not known; "
             "name the SPECs"
         )
     parts = {"autotune_launch": ("the header's own type", _PRELUDE.read_text())}
-    for spec in itertools.chain(*specs.values()):
-        kernel = _Kernel(spec, [row for row in rows if row.sheet.kernel == spec.name])
+    for spec in (spec for group in found.values() for spec in group.specs):
+        kernel = _Kernel(spec, [sheet for sheet in sheets if sheet.kernel == spec.name], device)
         owner, first = parts.setdefault(kernel.name, (spec.where, text := kernel.text()))
         if first != text:
             raise SpecError(

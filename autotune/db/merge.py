@@ -2,21 +2,25 @@
 
 Times from two machines cannot be compared, but speed-ups can: each was measured against the same
 baseline, interleaved, on one machine. So the entry whose speed-up has the higher lower bound wins.
-That is a total order, which makes merging commutative, associative and idempotent.
+That is a total order, which makes merging commutative, associative and idempotent. Entries that
+were checked against different references are no rivals: a merge cannot tell which one is today's.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from autotune.db import store
-from autotune.db.format import Entry, Key, Sheet, dump_sheet, read_sheet
+from autotune.db.format import Entry, Key, Rejection, Sheet, dump_sheet, read_sheet
 from autotune.errors import DatabaseError
 from autotune.trial import show
+
+Record = TypeVar("Record", Entry, Rejection)
 
 
 @dataclass(frozen=True)
@@ -37,21 +41,52 @@ def merit(entry: Entry) -> tuple[float, str, str]:
     return entry.interval[0], entry.date, json.dumps(entry)
 
 
-def merge_sheets(
-    ours: Sheet, theirs: Sheet, conflicts: list[Conflict], base: Sequence[Entry] = ()
-) -> Sheet:
-    """With `base`, a common ancestor's entries, what only one side changed or removed stays so."""
-    old = {entry.key: entry for entry in base}
-    sides: list[dict[Key, Entry]] = [{e.key: e for e in sheet.entries} for sheet in (ours, theirs)]
-    merged = []
+def _rivals(
+    ours: Sequence[Record],
+    theirs: Sequence[Record],
+    base: Sequence[Record],
+    rank: Callable[[Record], Any],
+) -> Iterator[list[Record]]:
+    """For each key, the best last. What only one side changed or removed since `base` stays so."""
+    old = {record.key: record for record in base}
+    sides: list[dict[Key, Record]] = [{r.key: r for r in side} for side in (ours, theirs)]
     for key in sorted(sides[0].keys() | sides[1].keys()):
         changed = [side.get(key) for side in sides if side.get(key) != old.get(key)] or [old[key]]
-        present = sorted(filter(None, changed), key=merit)
-        merged += present[-1:]
-        if present and present[0] != present[-1]:
-            conflicts.append(Conflict(ours.path, present[-1], present[0]))
+        if present := sorted((record for record in changed if record), key=rank):
+            yield present
+
+
+def merge_sheets(
+    ours: Sheet, theirs: Sheet, conflicts: list[Conflict], base: Sheet | None = None
+) -> Sheet:
+    """`base` is a common ancestor."""
+    base = base or Sheet(ours.kernel, ours.device)
+    rivals = _rivals(ours.rejected, theirs.rejected, base.rejected, lambda r: (r.date, r.status))
+    rejected = tuple(present[-1] for present in rivals)
+    everything = [*ours.entries, *theirs.entries]
+    entries = []
+    for present in _rivals(ours.entries, theirs.entries, base.entries, merit):
+        standing = [entry for entry in present if not _overturned(entry, rejected, everything)]
+        entries += standing[-1:]
+        if present[0] != present[-1] and standing:
+            dropped = present[0] if standing[-1] == present[-1] else present[-1]
+            conflicts.append(Conflict(ours.path, standing[-1], dropped))
     # Identity strings that differ only in spaces share a key.
-    return min(ours, theirs, key=lambda sheet: sheet.device).with_entries(merged)
+    sheet = min(ours, theirs, key=lambda sheet: sheet.device)
+    return sheet._replace(rejected=rejected).with_entries(entries)
+
+
+def _overturned(entry: Entry, rejected: Sequence[Rejection], others: Sequence[Entry]) -> bool:
+    """Whether a later run found it wrong, and found another config right."""
+    return any(
+        (later.size, later.source, later.checked) == (entry.size, entry.source, rejection.checked)
+        and later.config != entry.config
+        and later.date >= rejection.date
+        for rejection in rejected
+        if rejection[:3] == (entry.size, entry.source, entry.config)
+        and rejection.date >= entry.date
+        for later in others
+    )
 
 
 def merge(sources: Sequence[Path], into: Path) -> tuple[int, list[Conflict]]:
@@ -87,14 +122,13 @@ def read_source(source: Path) -> list[Sheet]:
 
 def merge_for_git(base: Path, ours: Path, theirs: Path) -> list[Conflict]:
     """Git's three-way merge of one file, into `ours`. `base` is empty if both added it."""
-    ancestors = read_sheet(base).entries if base.stat().st_size else ()
+    ancestor = read_sheet(base) if base.stat().st_size else None
     conflicts: list[Conflict] = []
-    merged = merge_sheets(read_sheet(ours), read_sheet(theirs), conflicts, ancestors)
+    merged = merge_sheets(read_sheet(ours), read_sheet(theirs), conflicts, ancestor)
     store.write_atomically(ours, dump_sheet(merged))
     return conflicts
 
 
-def save(root: Path, sheet: Sheet, replaces: Entry | None) -> Path:
-    """Store a sheet's new entry. It met `replaces` in a final; any other rival is merged with it."""
-    base = [replaces] if replaces else []
-    return store.update(root, sheet, lambda ours: merge_sheets(ours, sheet, [], base))
+def save(root: Path, sheet: Sheet, replaces: Sheet | None = None) -> Path:
+    """Store what a run found. It has tried what it `replaces`; any other rival is merged with it."""
+    return store.update(root, sheet, lambda ours: merge_sheets(ours, sheet, [], replaces))

@@ -7,9 +7,10 @@
  *                              launch.has_local_size ? launch.local_size : NULL, 0, NULL, NULL);
  *   }
  *
- * A function returns -1 if no known config is valid at that size, or if the size overflows a scalar
- * argument, a size_t or the options. A type argument is a name such as "float16", or NULL for the
- * default. Do not compile this with -ffast-math: it relies on NaN.
+ * A function returns -1, with the cause in launch.error, if every config that is valid at that size
+ * is known to fail, or if the size overflows a scalar argument, a size_t or the options. A type
+ * argument is a name such as "float16", or NULL for the default. Do not compile this with
+ * -ffast-math: it relies on NaN.
  *
  * Names that start with autotuner_ or autotuned_ are private. No kernel's name can clash with them.
  */
@@ -40,6 +41,8 @@ typedef struct {
     size_t arg_bytes[128]; /* by position: the size of each buffer and __local argument */
     int batch_modifier;    /* for clSetKernelExecInfo(kernel, 0x41E6, ...) on Arm, if not 0 */
     cl_uint batch_size;    /* for clSetKernelExecInfo(kernel, 0x41E5, ...) on Arm, if not 0 */
+    char arg_cleared[128]; /* by position: 1 for an output to fill with zeros before each launch */
+    const char *error;     /* NULL after a success */
 } autotune_launch;
 
 typedef struct {
@@ -181,45 +184,57 @@ static inline int autotuner_define(const autotuner_device *d, autotune_launch *l
            autotuner_option(launch, text);
 }
 
-/* A row holds a device's number, whether it is lent, its config's number, and for each name of its
- * size the tuned value and the largest that it serves. An attempt returns 1 once it has filled in
- * the launch, 0 for a config that is not valid, and -1 for an overflow. */
-typedef int (*autotuner_try)(const autotuner_device *, const double *size, int config, autotune_launch *);
+/* A row holds a device's number (-1 for any other device); 0 for a tuned config, 1 for a lent one
+ * and 2 for a default; the config's number; for each name of the size its tuned value and the least
+ * and the greatest that it serves; and the most bytes that it serves in each array. An attempt
+ * returns 1 once it has filled in the launch, 0 for a config that will not do, and -1 for an
+ * overflow. */
+typedef int (*autotuner_try)(const autotuner_device *, const double *size, int config,
+                             const double *totals, autotune_launch *);
 
-static inline int autotuner_choose(cl_device_id id, const double *size, int names,
-                                  const char *const *devices, const double *rows, int count,
-                                  int defaults, autotuner_try attempt, autotune_launch *launch) {
+static inline double autotuner_distance(const double *row, const double *size, int names) {
+    double distance = 1;
+    int j;
+    for (j = 0; j < names && row[1] < 2; j++) {
+        const double tuned = row[3 + 3 * j], least = row[4 + 3 * j], greatest = row[5 + 3 * j];
+        if (size[j] < least || size[j] > greatest) return INFINITY;
+        distance *= (fmax(size[j], tuned) + 1) / (fmin(size[j], tuned) + 1);
+    }
+    return distance;
+}
+
+static inline int autotuner_choose(cl_device_id id, const double *size, int names, int arrays,
+                                   const char *const *devices, const double *rows, int count,
+                                   autotuner_try attempt, autotune_launch *launch) {
+    static const char *const matches[] = {"exact", "size", "default"};
+    const int width = 3 + 3 * names + arrays;
     autotuner_device d;
-    double last = -1;
-    int lent, i, j, outcome, last_row = -1;
+    double last;
+    int kind, i, outcome, last_row = -1, device = -1;
     autotuner_describe(id, &d);
-    for (lent = 0; lent < 2; lent++) {
+    for (i = 0; devices[i]; i++)
+        if (!strcmp(devices[i], d.identity)) device = i;
+    for (kind = 0; kind < 3; kind++) {
         for (last = -1;;) { /* the rows in order of distance, without sorting them */
             double best = INFINITY;
+            const double *row;
             int best_row = -1;
-            for (i = 0; i < count; i++) {
-                const double *row = rows + i * (2 * names + 3);
-                double distance = 1;
-                if (row[1] != lent || strcmp(devices[(int)row[0]], d.identity)) continue;
-                for (j = 0; j < names; j++) {
-                    double tuned = row[3 + 2 * j];
-                    if (size[j] != tuned)
-                        distance *= !lent || size[j] > row[4 + 2 * j] ? INFINITY
-                            : (fmax(size[j], tuned) + 1) / (fmin(size[j], tuned) + 1);
-                }
+            for (i = 0, row = rows; i < count; i++, row += width) {
+                double distance;
+                if (row[0] != device || row[1] != kind) continue;
+                distance = autotuner_distance(row, size, names);
                 if ((distance > last || (distance == last && i > last_row)) && distance < best)
                     best = distance, best_row = i;
             }
             if (best_row < 0) break;
-            last = best, last_row = best_row;
-            launch->match = lent ? "size" : "exact";
-            outcome = attempt(&d, size, (int)rows[best_row * (2 * names + 3) + 2], launch);
-            if (outcome) return outcome > 0 ? 0 : -1;
+            last = best, last_row = best_row, row = rows + best_row * width;
+            launch->match = matches[kind];
+            outcome = attempt(&d, size, (int)row[2], kind == 1 ? row + width - arrays : NULL, launch);
+            if (!outcome) continue;
+            launch->error = outcome > 0 ? NULL : "the size overflows an argument or the options";
+            return outcome > 0 ? 0 : -1;
         }
     }
-    launch->match = "default";
-    for (i = 0; i < defaults; i++)
-        if ((outcome = attempt(&d, size, i, launch))) return outcome > 0 ? 0 : -1;
     return -1;
 }
 

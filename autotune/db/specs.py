@@ -3,15 +3,34 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from autotune import paths
 from autotune.errors import SpecError
+from autotune.spec.criteria import digest
 from autotune.spec.model import Spec
-from autotune.spec.read import read_spec
+from autotune.spec.read import name_of, read_spec
+
+_MAX_FOLDERS = 20_000
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def place_of(root: Path, spec: Spec) -> str:
+    """A hash of where a spec is: within the project that it shares with the database, if any."""
+    if not spec.path:
+        return ""
+    if spec.path.parent == paths.BUNDLE / "configs":
+        return digest(f"configs/{spec.path.name}")
+    checkout = next((top for top in root.parents if (top / ".git").exists()), root.parent)
+    for top in (root.parent, checkout):
+        if spec.path.is_relative_to(top):
+            return digest(spec.path.relative_to(top).as_posix())
+    return digest(spec.path.as_posix())
 
 
 def _notes(root: Path, kernel: str) -> Path:
@@ -28,23 +47,68 @@ def remember_spec(root: Path, spec: Spec) -> None:
             )
 
 
-def specs_for(
-    root: Path, kernels: Collection[str], named: Sequence[str], *, neighbours: bool, bundled: bool
-) -> dict[str, list[Spec]]:
-    """The named specs, or else for each kernel those that this user has tuned here.
+@dataclass
+class Namesakes:
+    """The specs whose entries share one file of a database."""
 
-    `neighbours` adds files beside the database; they may be a stranger's, so their reference must
-    not be run. `bundled` falls back on a bundled kernel of the same name.
-    """
-    found: dict[str, list[Spec]] = {}
+    specs: list[Spec] = field(default_factory=list)
+    broken: list[str] = field(default_factory=list)
+    """Why some files of that name cannot be read."""
+
+    def add(self, place: Path) -> None:
+        if os.path.isfile(place) and place.resolve() not in (spec.path for spec in self.specs):
+            try:
+                self.specs.append(read_spec(place))
+            except SpecError as problem:
+                self.broken += [str(problem)] * (str(problem) not in self.broken)
+
+
+def known(root: Path, kernels: Collection[str], named: Sequence[str]) -> dict[str, Namesakes]:
+    """The named specs, or else for each kernel those that this user has tuned here."""
+    found = {kernel: Namesakes() for kernel in (() if named else kernels)}
+    for kernel, namesakes in found.items():
+        for note in sorted(_notes(root, kernel).glob("*")):
+            namesakes.add(Path(os.fsdecode(note.read_bytes())))
     for spec in map(read_spec, named):
-        found.setdefault(spec.name, []).append(spec)
-    for kernel in () if named else kernels:
-        places = [Path(os.fsdecode(note.read_bytes())) for note in _notes(root, kernel).glob("*")]
-        if neighbours:
-            places += [*root.parent.glob(f"{kernel}.y*ml"), *root.parent.glob(f"*/{kernel}.y*ml")]
-        places = places or [paths.BUNDLE / "configs" / f"{kernel}.yaml"] * bundled
-        for place in dict.fromkeys(place.resolve() for place in places):
-            with suppress(SpecError):
-                found[kernel] = [*found.get(kernel, []), read_spec(place)]
+        found.setdefault(spec.name, Namesakes()).specs.append(spec)
     return found
+
+
+def add_neighbours(root: Path, found: dict[str, Namesakes]) -> None:
+    """Those near the database or each other. They may be a stranger's: never run their reference."""
+    nearby = [
+        p for group in found.values() for s in group.specs if s.path for p in _siblings(s.path)
+    ]
+    for place in (*_files_below(root.parent), *nearby):
+        group = None if place.is_relative_to(root) else found.get(name_of(place.stem))
+        if group and (place.suffix != ".json" or b"KernelSpecification" in _start_of(place)):
+            group.add(place)
+    for kernel, group in known(root, found, ()).items():
+        for spec in filter(lambda spec: spec.path, group.specs):
+            found[kernel].add(Path(spec.path or ""))
+        found[kernel].broken += [why for why in group.broken if why not in found[kernel].broken]
+
+
+def add_bundled(found: dict[str, Namesakes]) -> None:
+    """For the kernels that have no other spec."""
+    for kernel, group in found.items():
+        if not (group.specs or group.broken):
+            group.add(paths.BUNDLE / "configs" / f"{kernel}.yaml")
+
+
+def _siblings(spec: Path) -> Iterator[Path]:
+    with suppress(OSError):
+        yield from (folder / spec.name for folder in spec.parent.parent.iterdir())
+
+
+def _start_of(path: Path) -> bytes:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(1 << 20)
+    return b""
+
+
+def _files_below(top: Path) -> Iterator[Path]:
+    for folder, below, files in itertools.islice(os.walk(top), _MAX_FOLDERS):
+        foreign = ("tuning_db", "node_modules", "site-packages")
+        below[:] = sorted(name for name in below if name[0] != "." and name not in foreign)
+        yield from (Path(folder, name) for name in sorted(files) if name.endswith(_SUFFIXES))

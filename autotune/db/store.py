@@ -11,6 +11,7 @@ from pathlib import Path
 from autotune import paths
 from autotune.db.format import Sheet, dump_sheet, read_sheet
 from autotune.errors import DatabaseError
+from autotune.yamlio import MAX_BYTES
 
 PathLike = str | os.PathLike[str]
 BUNDLED = paths.BUNDLE / "tuning_db"
@@ -62,10 +63,13 @@ def _inside(root: Path, relative: Path) -> Path:
     return path
 
 
-def read(root: Path, relative: Path) -> Sheet | None:
+def read(root: Path, relative: Path, words: tuple[bytes, ...] = ()) -> Sheet | None:
+    """None if there is no such file, or if it has none of the `words`."""
     try:
         path = _inside(root, relative)
         stat = path.stat()
+        if words and stat.st_size <= MAX_BYTES and not any(map(path.read_bytes().count, words)):
+            return None
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as problem:
@@ -98,18 +102,25 @@ def _locked(folder: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     """After a crash or a full disk, the file is as it was or as it should be."""
-    with _locked(path.parent) as folder:
-        _replace(path, text, folder)
+    data = content.encode() if isinstance(content, str) else content
+    if path.exists() and not path.is_file():  # a pipe or a terminal
+        path.write_bytes(data)
+        return
+    try:
+        with _locked((path := path.resolve()).parent) as folder:
+            _replace(path, data, folder)
+    except OSError as problem:
+        raise OSError(problem.errno, problem.strerror, str(path)) from None
 
 
-def _replace(path: Path, text: str, folder: int) -> None:
+def _replace(path: Path, data: bytes, folder: int) -> None:
     draft = path.with_name(f".{path.name}.tmp")
     try:
         draft.unlink(missing_ok=True)
-        with draft.open("x", encoding="utf-8") as file:
-            file.write(text)
+        with draft.open("xb") as file:
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         with suppress(FileNotFoundError):
@@ -123,8 +134,6 @@ def _replace(path: Path, text: str, folder: int) -> None:
 
 def update(root: Path, blank: Sheet, change: Callable[[Sheet], Sheet]) -> Path:
     """Change the file for `blank`'s kernel and device, as it is now. An emptied file is removed."""
-    from autotune.yamlio import MAX_BYTES
-
     path = root / blank.path
     if paths.INSTALLED and root == BUNDLED:
         raise DatabaseError(f"{root}: is part of the installed package; choose another with --db")
@@ -132,14 +141,14 @@ def update(root: Path, blank: Sheet, change: Callable[[Sheet], Sheet]) -> Path:
         _inside(root, blank.path).parent.mkdir(parents=True, exist_ok=True)
         with _locked(path.parent) as folder:
             _parsed.cache_clear()
-            before = read(root, blank.path) or blank._replace(entries=())
+            before = read(root, blank.path) or blank._replace(entries=(), rejected=())
             after = change(before)
-            if not after.entries:
+            if not (after.entries or after.rejected):
                 path.unlink(missing_ok=True)
             elif after != before:
-                if len(text := dump_sheet(after)) > MAX_BYTES:
+                if len(data := dump_sheet(after).encode()) > MAX_BYTES:
                     raise DatabaseError(f"{path}: would be too large to read; prune it first")
-                _replace(path, text, folder)
+                _replace(path, data, folder)
     except OSError as problem:
         raise DatabaseError(
             f"{path}: cannot be written: {problem.strerror}; the database is unchanged. "

@@ -1,1 +1,1 @@
-"""The steps of tuning one spec at one size: data, trials, vetting, result."""
+"""The steps of tuning one spec at one size: trials, the winner, the result."""

@@ -1,37 +1,34 @@
-"""Measuring stored configs again: `bench`, `trace` and `db verify`."""
+"""Measuring stored configs again: `bench` and `trace`."""
 
 from __future__ import annotations
 
+import itertools
 import json
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from autotune import paths
-from autotune.db import find, merge, store
-from autotune.db.format import Entry, Sheet
-from autotune.db.upkeep import without
-from autotune.job.crown import timer_for
-from autotune.job.entry import make_entry
-from autotune.job.problem import Problem
-from autotune.job.vet import Prober
+from autotune.choice import Choice
+from autotune.db import store
+from autotune.errors import NotTunedError
+from autotune.job.winner import timer_for
 from autotune.opencl.device import Device
 from autotune.opencl.failure import Failure
+from autotune.opencl.program import Resources, group_limit
 from autotune.report.trace import Span
 from autotune.runtime import Tuned, choices, tuned_as
 from autotune.search.final import Outcome, compare
 from autotune.spec.model import Spec
 from autotune.spec.plan import Planner
-from autotune.trial import Config, Size, key_of
+from autotune.trial import Config, Size
+from autotune.verify.problem import Data, Problem
+from autotune.verify.setup import open_setup
 from autotune.worker.rig import Rig
 
 _BUDGET_MS = 1000.0
-_SLOWER_THAN_STORED = 2.0
-"""Equal hardware differs from machine to machine, so only this much more time is a regression."""
-_LESS_GAIN = 1.25
 
 
 def _ceilings_file(device: Device) -> Path:
@@ -53,27 +50,48 @@ def known_ceilings(device: Device) -> dict[str, Any] | None:
 
 
 @contextmanager
-def problem_on(rig: Rig, planner: Planner, size: Size, config: Config) -> Iterator[Problem]:
-    rig.hints = planner.spec.hints
-    problem = Problem(rig, planner, size, config, 7, "device")
-    try:
+def problem_on(
+    rig: Rig, planner: Planner, size: Size, config: Config, cleared: Sequence[str] = ()
+) -> Iterator[Problem]:
+    with (
+        open_setup(rig, planner.clearing(cleared)) as setup,
+        closing(Problem(setup, size, config, Data(7), "device")) as problem,
+    ):
         yield problem
-    finally:
-        rig.link.drop(problem.item.key)
 
 
-def _against_baseline(rig: Rig, problem: Problem, config: Config, baseline: Config) -> Outcome:
+def against_baseline(problem: Problem, config: Config, baseline: Config) -> Outcome:
     """Raises `Failure` if the config is wrong. A wrong baseline leaves it to be timed alone."""
-    problem.check(rig, config, "run")
+    problem.check(config)
     try:
-        problem.check(rig, baseline, "run")
+        problem.check(baseline)
     except Failure:
         baseline = config
-    return compare(timer_for(rig, problem), config, baseline, _BUDGET_MS)
+    with suppress(Failure):  # once may be bad luck
+        return compare(timer_for(problem), config, baseline, _BUDGET_MS)
+    return compare(timer_for(problem), config, baseline, _BUDGET_MS)
 
 
 def best_known(rig: Rig, planner: Planner, size: Size, db: store.PathLike | None) -> Tuned:
-    return next(choices(planner, size, store.locate(db, planner.spec.folder), False, rig))
+    """The config that `load` would run. If it would refuse, the default, to show what is wrong."""
+    spec = planner.spec
+    found = choices(planner, size, store.locate(db, spec.folder), False, rig)
+    try:
+        first = next(found)
+    except NotTunedError:
+        return _default(planner, size)
+    # The built kernel may not take a local size that was not tuned here.
+    for tuned in itertools.chain([first], found) if first.match != "exact" else ():
+        with suppress(Failure):
+            built = rig.call("build", task=rig.task(spec.source, spec.kernel, tuned.launch))
+            limit = group_limit(Resources(**built["resources"]), rig.device)
+            if math.prod(tuned.local_size or ()) <= limit:
+                return tuned
+    return first
+
+
+def _default(planner: Planner, size: Size) -> Tuned:
+    return tuned_as(planner, size, Choice(planner.default(size), "default", (), ()))
 
 
 def bench(
@@ -83,9 +101,9 @@ def bench(
     for size in sizes:
         tuned = best_known(rig, planner, size, db)
         facts = {"kernel": spec.name, "size": size, "config": tuned.config, "match": tuned.match}
-        with problem_on(rig, planner, size, tuned.config) as problem:
+        with problem_on(rig, planner, size, tuned.config, tuned.cleared) as problem:
             try:
-                outcome = _against_baseline(rig, problem, tuned.config, planner.default(size))
+                outcome = against_baseline(problem, tuned.config, planner.default(size))
             except Failure as failure:
                 yield facts | {"failure": f"{failure.status}: {failure}"}
                 continue
@@ -110,7 +128,7 @@ def trace(
     planner = Planner(spec, rig.device)
     for size in sizes:
         best = best_known(rig, planner, size, db)
-        baseline = tuned_as(planner, size, planner.default(size), "default")
+        baseline = _default(planner, size)
         with problem_on(rig, planner, size, best.config) as problem:
             for tuned in [best, baseline][: 1 + (best.config != baseline.config)]:
                 task = problem.task(rig, tuned.config)
@@ -118,75 +136,3 @@ def trace(
                     "stamps"
                 ]:
                     yield Span(spec.kernel, rig.device.device_name, tuned, stamps[:2], stamps[2:])
-
-
-@dataclass(frozen=True)
-class Verdict:
-    kernel: str
-    size: Size
-    status: str
-    """ok, carried (over from another driver), regression or wrong."""
-    stored_ms: float
-    time_ms: float | None = None
-    detail: str = ""
-
-
-def verify(rig: Rig, spec: Spec, roots: Sequence[Path], write: bool) -> Iterator[Verdict]:
-    """Each size stored for this hardware: this driver's entry, or else the latest other one."""
-    planner = Planner(spec, rig.device)
-    own = find.own_entries(planner, roots)
-    others = find.current(planner, find.readable(roots, spec.name, rig.device.hardware))
-    entries = {key_of(e.size): e for e in (*sorted(others, key=lambda e: e.date), *reversed(own))}
-    blank = Sheet(spec.name, rig.device)
-    for entry in entries.values():
-        verdict, fresh = _verify_entry(rig, planner, entry, entry in own)
-        if write and fresh:
-            merge.save(roots[0], blank._replace(entries=(fresh,)), entry if entry in own else None)
-        elif (
-            write
-            and verdict.status == "wrong"
-            and verdict.detail.startswith("correctness")
-            and entry in own
-        ):
-            store.update(roots[0], blank, partial(without, [entry]))
-        yield verdict
-
-
-def _verify_entry(
-    rig: Rig, planner: Planner, entry: Entry, own: bool
-) -> tuple[Verdict, Entry | None]:
-    """The verdict, and an entry to store if there is anything new to say."""
-    spec, config = planner.spec, planner.admit(entry.config)
-    verdict = partial(Verdict, spec.name, entry.size, stored_ms=entry.time_ms)
-    size = spec.size(entry.size, "a stored size")
-    if config is None or planner.broken_rule(size, config):
-        return verdict("wrong", detail="the spec or this driver does not allow the config"), None
-    baseline = planner.admit(entry.baseline)
-    if baseline is None or planner.broken_rule(size, baseline):
-        baseline = planner.default(size)
-    with problem_on(rig, planner, size, config) as problem:
-        try:
-            outcome = _against_baseline(rig, problem, config, baseline)
-        except Failure as failure:
-            return verdict("wrong", detail=f"{failure.status}: {failure}"), None
-    verdict = partial(verdict, time_ms=outcome.time_ms)
-    lend = None if entry.lend is None else planner.admit(entry.lend)
-    with closing(Prober(rig, planner, size)) as prober:
-        lend = lend if lend is not None and prober.passes(lend) else None
-    if own and lend is None and entry.lend is not None:
-        return verdict(
-            "wrong", detail="the config that it lends fails at other sizes"
-        ), entry._replace(lend=None)
-    if outcome.ratio.high * _LESS_GAIN < entry.interval[0]:
-        return verdict(
-            "regression",
-            detail=f"{outcome.ratio.value:.2f}x the baseline, stored {entry.speedup:.2f}x",
-        ), None
-    if outcome.time_ms * (1 - outcome.spread) > _SLOWER_THAN_STORED * entry.time_ms + 0.02:
-        return verdict(
-            "regression",
-            detail=f"takes {outcome.time_ms / max(entry.time_ms, 1e-9):.1f} times as long",
-        ), None
-    if own:
-        return verdict("ok"), None
-    return verdict("carried"), make_entry(spec, size, outcome, baseline, lend, entry.runners_up)

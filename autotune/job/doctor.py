@@ -9,13 +9,13 @@ import numpy as np
 
 from autotune.db import store
 from autotune.job.audit import best_known, measure_ceilings, problem_on
-from autotune.job.crown import timer_for
 from autotune.job.lint import lint
-from autotune.job.problem import Problem
+from autotune.job.winner import timer_for
 from autotune.opencl.failure import Failure
 from autotune.spec.model import Spec
 from autotune.spec.plan import Planner
 from autotune.trial import Config, Size, show
+from autotune.verify.problem import Problem
 from autotune.worker.rig import Rig
 
 _MAX_FLOPS_PER_CYCLE = 2048
@@ -64,12 +64,12 @@ def examine_kernel(
     facts: dict[str, Any] = {"kernel": spec.name, "size": size, "config": config, "findings": []}
     facts["match"] = "given" if changes else tuned.match
     lint(rig, planner, size, tuned.config)
-    with problem_on(rig, planner, size, tuned.config) as problem:
+    with problem_on(rig, planner, size, tuned.config, tuned.cleared) as problem:
         try:
             if rule := planner.broken_rule(size, config):
                 raise Failure("constraints", f"{show(config)} breaks {rule}")
             _examine_build(rig, problem, config, facts)
-            problem.check(rig, config, "run")
+            problem.check(config)
             _examine_timing(rig, problem, config, facts)
         except Failure as failure:
             facts["failure"] = f"{failure.status}: {failure}"
@@ -107,7 +107,7 @@ def _examine_build(rig: Rig, problem: Problem, config: Config, facts: dict[str, 
 
 
 def _examine_timing(rig: Rig, problem: Problem, config: Config, facts: dict[str, Any]) -> None:
-    rounds = timer_for(rig, problem)
+    rounds = timer_for(problem)
     count = int(np.clip(_WATCH_MS / max(median(rounds([config], 2)[0]), 0.1), 6, 2000))
     samples = rounds([config], count)[0]
     parts = [median(part) for part in np.array_split(samples, min(10, count // 2))]

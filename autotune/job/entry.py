@@ -1,12 +1,14 @@
-"""A final's outcome as a database entry."""
+"""What a job has found, as records for the database."""
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
+from pathlib import Path
 
 from autotune import __version__
-from autotune.db.format import Entry
+from autotune.db.format import Entry, Rejection, now
+from autotune.db.specs import place_of
 from autotune.search.final import Outcome
+from autotune.spec.criteria import criteria_of
 from autotune.spec.model import Spec
 from autotune.trial import Config, Size
 
@@ -15,14 +17,8 @@ def _short(number: float, digits: int = 4) -> float:
     return float(f"{number:.{digits}g}")
 
 
-def make_entry(
-    spec: Spec,
-    size: Size,
-    outcome: Outcome,
-    baseline: Config,
-    lend: Config | None,
-    runners_up: tuple[Config, ...],
-) -> Entry:
+def make_entry(root: Path, spec: Spec, size: Size, outcome: Outcome, baseline: Config) -> Entry:
+    """One that lends nothing."""
     return Entry(
         size=size,
         types=spec.types_at(size),
@@ -34,8 +30,15 @@ def make_entry(
         baseline_ms=_short(outcome.baseline_ms),
         speedup=_short(outcome.speedup),
         interval=(_short(outcome.ratio.low), _short(outcome.ratio.high)),
-        lend=lend,
-        runners_up=runners_up,
-        date=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        lend=None,
+        runners_up=(),
+        date=now(),
         autotune=__version__,
+        checked=criteria_of(spec),
+        spec=place_of(root, spec),
     )
+
+
+def make_rejection(root: Path, spec: Spec, size: Size, config: Config, status: str) -> Rejection:
+    place = place_of(root, spec)
+    return Rejection(size, spec.version, config, status, now(), criteria_of(spec), place)

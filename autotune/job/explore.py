@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from threading import Event
 
 from autotune.job.journal import Journal, study_name
-from autotune.job.problem import Problem
 from autotune.opencl.failure import Failure
 from autotune.spec.space import Space
 from autotune.trial import Config, Trial, key_of
+from autotune.verify.problem import Problem
 from autotune.worker.evaluator import DeviceEvaluator, failed_trial
 from autotune.worker.rig import Deadlines, Interrupted, Rig
 
@@ -36,7 +35,7 @@ class Settings:
 
 
 class Exploration:
-    """`on_trial` is told the trials so far and the best time. Setting `stop` ends it early."""
+    """`on_trial` is told the trials so far and the best time."""
 
     def __init__(
         self,
@@ -44,12 +43,14 @@ class Exploration:
         rigs: Sequence[Rig],
         journal: Journal,
         settings: Settings,
-        stop: Event,
         on_trial: Callable[[Sequence[Trial], float | None], None],
     ) -> None:
         self._problem, self._rigs, self._journal = problem, rigs, journal
-        self._settings, self._stop, self._on_trial = settings, stop, on_trial
-        self._evaluator = DeviceEvaluator(rigs, problem, journal.launching, self._record, stop)
+        self._settings, self._clock, self._on_trial = settings, problem.setup.clock, on_trial
+        self._searching = False
+        self._evaluator = DeviceEvaluator(
+            rigs, problem, journal.launching, self._record, self._must_stop
+        )
         self.trials = [trial for trial in journal.trials.values() if self._allows(trial.config)]
         """In the order tried."""
         self.resumed = len(self.trials)
@@ -60,6 +61,10 @@ class Exploration:
         for trial in self.trials:
             self._learn(trial)
             self._evaluator.learn(trial)
+
+    def _must_stop(self) -> bool:
+        """Whether to give up the trials in flight. The first ones always get their time."""
+        return self._clock.interrupted() or (self._searching and self._clock.left() < 0)
 
     def _allows(self, config: Config) -> bool:
         planner, size = self._problem.planner, self._problem.size
@@ -92,8 +97,11 @@ class Exploration:
         try:
             # One at a time, so that a config which takes the machine down is known.
             for config in (*first, *self._journal.suspects()):
+                if self._clock.interrupted() and self.trials:
+                    raise Interrupted
                 if key_of(config) not in self._places and self._allows(config):
                     self._try_alone(config)
+            self._searching = True
             return self._search(space, hints, end)
         except Interrupted:
             return "interrupted"
@@ -135,7 +143,7 @@ class Exploration:
             built=[config for config in inherited if problem.task(rig, config).build in rig.built],
             storage=settings.storage,
             name=study_name(problem.planner, problem.size),
-            cancelled=self._stop.is_set,
+            cancelled=self._clock.interrupted,
         )
         with closing(search.run()) as steps, suppress(Interrupted):
             for _ in steps:
@@ -144,7 +152,8 @@ class Exploration:
         self._foreign = sorted(
             (t for t in search.others() if t.time_ms), key=lambda t: t.time_ms or 0
         )
-        return search.stopped
+        late = search.stopped == "interrupted" and not self._clock.interrupted()
+        return "the time limit was reached" if late else search.stopped
 
     def _all_fail_alike(self, builds: int) -> bool:
         """It takes several builds, or one bad value of a param would end the run."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import json
 import logging
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from autotune import paths
+from autotune.spec.criteria import criteria_of, digest
 from autotune.spec.plan import Planner
 from autotune.trial import Config, Size, Trial, key_of, show
 
@@ -24,33 +24,17 @@ Key = tuple[tuple[str, object], ...]
 def job_key(planner: Planner, size: Size) -> str:
     """The same for any two jobs, on any machine, whose trials mean the same."""
     spec, device = planner.spec, planner.device
-    facts = (device.hardware, device.driver, spec.version, sorted(size.items()))
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    return digest((device.hardware, device.driver, spec.version, key_of(size), criteria_of(spec)))
 
 
 def study_name(planner: Planner, size: Size) -> str:
     return f"{planner.spec.name} {show(size)} {planner.device.hardware} {job_key(planner, size)}"
 
 
-def checks_key(planner: Planner) -> str | None:
-    """Changes with anything that decides whether a config is right. None if that cannot be seen."""
-    spec = planner.spec
-    parts: list[object] = [f.fingerprint() for f in (spec.reference, spec.inputs, spec.finish) if f]
-    if None in parts:
-        return None
-    for arg in spec.args:
-        parts += [part.canonical for part in (*arg.range, arg.fill) if part]
-        if arg.file and arg.file.is_file():
-            with arg.file.open("rb") as file:
-                parts.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return hashlib.sha256(repr((parts, sorted(spec.tolerance.items()))).encode()).hexdigest()[:16]
-
-
 def journal_path(planner: Planner, size: Size, db: Path) -> Path | None:
-    if not (checks := checks_key(planner)):
-        return None
-    name = hashlib.sha256(repr((job_key(planner, size), checks, str(db))).encode()).hexdigest()[:20]
-    return paths.user_cache() / "trials" / f"{planner.spec.name}-{name}.jsonl"
+    """None for a spec made in Python, whose functions may depend on anything."""
+    name = f"{planner.spec.name}-{digest((job_key(planner, size), str(db)))}.jsonl"
+    return planner.spec.path and paths.user_cache() / "trials" / name
 
 
 class Journal:

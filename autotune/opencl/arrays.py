@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from autotune.launch import Slot
-from autotune.opencl.compare import Array, Tolerance, mismatch
+from autotune.opencl.compare import Array, Mismatch, Tolerance, mismatch
 from autotune.opencl.failure import Failure
 from autotune.opencl.program import copy, make_image
 from autotune.opencl.scan import CLEAN, LANES, Scanner
@@ -30,7 +30,7 @@ class Data(NamedTuple):
 
 
 class Plain:
-    """An array that is inspected on the host. Images, and arrays under a sanitizer, are these."""
+    """An array that is inspected on the host. Images are these."""
 
     def __init__(self, queue: cl.CommandQueue, slot: Slot, data: Data | None) -> None:
         self.queue, self.slot, self.data = queue, slot, data or Data()
@@ -48,14 +48,18 @@ class Plain:
     def _new(self, nbytes: int) -> cl.Buffer:
         return cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, nbytes)
 
-    def restore(self) -> None:
+    def restore(self, poison: int | None = None) -> None:
         """Put back the input, or poison the output."""
+        poison = self.data.poison if poison is None else poison
         if self.data.initial is not None:
             copy(self.queue, self.memory, self.data.initial)
         elif self.slot.image:
-            copy(self.queue, self.memory, np.full(self.slot.nbytes, self.data.poison, np.uint8))
+            copy(self.queue, self.memory, np.full(self.slot.nbytes, poison, np.uint8))
         else:
-            _fill(self.queue, self.memory, self.data.poison, 0, self.slot.nbytes)
+            _fill(self.queue, self.memory, poison, 0, self.slot.nbytes)
+
+    def inspect_guards(self) -> None:
+        """It has none."""
 
     def read(self) -> Array:
         array = np.empty(self.slot.shape, self.slot.dtype)
@@ -69,7 +73,8 @@ class Plain:
             now = self.read()
             if not np.array_equal(_bits(now), _bits(initial)):
                 self.restore()
-                where = mismatch(self.slot.name, now, initial, Tolerance()) or self.slot.name
+                found = mismatch(self.slot.name, now, initial, Tolerance())
+                where = found.message if found else self.slot.name
                 raise Failure("correctness", f"changed an input: {where}")
         elif expected is not None:
             _complain(mismatch(self.slot.name, self.read(), expected, tolerance))
@@ -97,10 +102,10 @@ class Guarded(Plain):
         return range(self.guard), range(self.guard + self.slot.nbytes, whole.size)
 
     def inspect(self) -> None:
-        self._inspect_guards()
+        self.inspect_guards()
         super().inspect()
 
-    def _inspect_guards(self) -> None:
+    def inspect_guards(self) -> None:
         itemsize = np.dtype(self.slot.dtype).itemsize
         for zone in self._zones(self.whole):
             found = np.empty(len(zone), np.uint8)
@@ -129,9 +134,9 @@ class Resident(Guarded):
         self._loose = slot.role != "in" and slot.dtype.startswith("float")
         self._itemsize = np.dtype(slot.dtype).itemsize if self._loose else 4
 
-    def restore(self) -> None:
+    def restore(self, poison: int | None = None) -> None:
         if self._initial is None:
-            super().restore()
+            super().restore(poison)
         else:
             cl.enqueue_copy(
                 self.queue,
@@ -152,7 +157,7 @@ class Resident(Guarded):
             return
         offset, nbytes = chunk * LANES * self._itemsize - self.guard, LANES * self._itemsize
         if self.data.expected is not None and 0 <= offset <= self.slot.nbytes - nbytes:
-            self._inspect_guards()
+            self.inspect_guards()
             got = np.empty(nbytes, np.uint8).view(self.slot.dtype)
             cl.enqueue_copy(self.queue, got, self.memory, src_offset=offset)
             window = slice(offset // got.itemsize, (offset + nbytes) // got.itemsize)
@@ -162,9 +167,9 @@ class Resident(Guarded):
         self.inspect()
 
 
-def _complain(message: str | None) -> None:
-    if message:
-        raise Failure("correctness", message)
+def _complain(found: Mismatch | None) -> None:
+    if found:
+        raise Failure("correctness", found.message, mismatch=found)
 
 
 def _bits(array: Array) -> Array:

@@ -20,6 +20,17 @@ class Tolerance(NamedTuple):
     atol: float = 0.0
 
 
+class Mismatch(NamedTuple):
+    """The first wrong element of an array."""
+
+    message: str
+    name: str
+    at: int
+    got: float
+    share: float
+    """Of the elements that were compared, how many are wrong."""
+
+
 def typical_magnitude(want: Array) -> float:
     """The median of the finite, non-zero magnitudes: a few huge elements do not hide the rest."""
     flat = want.reshape(-1)
@@ -48,7 +59,7 @@ def tolerance_for(
     return Tolerance(rtol, override.get("atol", rtol * max(typical_magnitude(want), scale) + floor))
 
 
-def _wrong(got: Array, want: Array, tolerance: Tolerance) -> NDArray[np.bool_]:
+def wrong_in(got: Array, want: Array, tolerance: Tolerance) -> NDArray[np.bool_]:
     if want.dtype.kind != "f" and not any(tolerance):
         return np.asarray(got != want)
     wide = want.dtype if want.dtype.kind == "f" and want.itemsize > 2 else np.float64
@@ -63,13 +74,13 @@ def _wrong(got: Array, want: Array, tolerance: Tolerance) -> NDArray[np.bool_]:
 
 def mismatch(
     name: str, got: Array, want: Array, tolerance: Tolerance, window: slice | None = None
-) -> str | None:
-    """Where and by how much `got` is wrong, or None. With `window`, `got` is that part alone."""
+) -> Mismatch | None:
+    """Where and by how much `got` is wrong. With `window`, `got` is that part alone."""
     shape, start = want.shape, window.start if window else 0
     got, want = got.reshape(-1), want.reshape(-1)[window or slice(None)]
     first, count = 0, 0
     for at in range(0, want.size, _CHUNK):
-        wrong = _wrong(got[at : at + _CHUNK], want[at : at + _CHUNK], tolerance)
+        wrong = wrong_in(got[at : at + _CHUNK], want[at : at + _CHUNK], tolerance)
         first = first if count else at + int(wrong.argmax())
         count += int(np.count_nonzero(wrong))
     if not count:
@@ -82,7 +93,13 @@ def mismatch(
         f"off by {abs(a - b):.3g}, allowed {allowed:.3g}" if a == a else "NaN or never written"
     )
     others = "" if window else f"; {count:,} of {want.size:,} elements are wrong"
-    return f"{name}[{index}] is {a:{digits}}, not {b:{digits}} ({how_far}){others}"
+    message = f"{name}[{index}] is {a:{digits}}, not {b:{digits}} ({how_far}){others}"
+    return Mismatch(message, name, start + first, a, count / want.size)
+
+
+def other_poisons(dtype: str) -> tuple[int, ...]:
+    """Bytes that make a zero, a huge and a hugely negative number, and a plain one or all ones."""
+    return (0x00, 0x7B, 0xFB, 0x3C) if dtype.startswith("float") else (0x00, 0x7F, 0x80, 0xFF)
 
 
 def poison_for(want: Array) -> int:

@@ -73,5 +73,8 @@ class Failure(AutotuneError):
         self.status, self.facts = status, facts
         self.fatal = fatal
         """Whether the worker can no longer be trusted."""
-        self.output = ""
-        """What the worker printed meanwhile."""
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether a busy machine or an unsteady driver may be to blame, and not the config."""
+        return self.status in ("timeout", "runtime")

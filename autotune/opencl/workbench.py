@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from autotune.launch import ARRAYS, OUTPUTS, Launch, Slot
 from autotune.opencl.arrays import Data, Guarded, Plain, Resident
-from autotune.opencl.compare import Array
+from autotune.opencl.compare import Array, other_poisons
 from autotune.opencl.device import Device
 from autotune.opencl.failure import Failure, explain
 from autotune.opencl.program import REFUSALS, bind
@@ -21,7 +21,7 @@ _GUARD_ROOM = 3 << 20
 
 
 class Workbench:
-    """`mode` is where results are compared: "device", "host", or "bare" (host, no guards)."""
+    """`mode` is where results are compared: "device" or "host"."""
 
     def __init__(
         self,
@@ -47,11 +47,7 @@ class Workbench:
         return array
 
     def _make(self, slot: Slot, data: Data) -> Plain:
-        if (
-            slot.image
-            or self._mode == "bare"
-            or slot.nbytes + _GUARD_ROOM > self._device.max_alloc_size
-        ):
+        if slot.image or slot.nbytes + _GUARD_ROOM > self._device.max_alloc_size:
             return Plain(self.queue, slot, data)
         exact_or_float = slot.dtype.startswith("float") or not any(data.tolerance)
         comparable = slot.role == "in" or (data.expected is not None and exact_or_float)
@@ -70,14 +66,22 @@ class Workbench:
         arrays = [self._array(slot) for slot in launch.slots if slot.role in ARRAYS]
         return Job(self.queue, kernel, launch, arrays)
 
-    def check(self, job: Job, wait: Callable[[cl.Event], None]) -> cl.Event:
-        """Launch once on restored arrays, and raise unless all is as expected."""
-        for array in job.arrays:
-            if array.slot.role in OUTPUTS:
-                array.restore()
+    def check(
+        self, job: Job, wait: Callable[[cl.Event], None], compare: bool, poison: int | None
+    ) -> cl.Event:
+        """Launch once on restored arrays, and raise unless all is as expected.
+
+        Without `compare`, the outputs' values are left to the caller. `poison` picks one of
+        `other_poisons`.
+        """
+        outputs = [array for array in job.arrays if array.slot.role in OUTPUTS]
+        for array in outputs:
+            array.restore(None if poison is None else other_poisons(array.slot.dtype)[poison])
         job.bind()
         wait(event := job.enqueue())
-        self.inspect(job.arrays)
+        for array in () if compare else outputs:
+            array.inspect_guards()
+        self.inspect([array for array in job.arrays if compare or array not in outputs])
         return event
 
     def inspect(self, arrays: list[Plain]) -> None:

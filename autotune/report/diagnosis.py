@@ -12,7 +12,7 @@ from autotune.trial import show
 
 if TYPE_CHECKING:
     from autotune.db.upkeep import Row
-    from autotune.job.audit import Verdict
+    from autotune.job.reverify import Verdict
 
 Facts = Mapping[str, Any]
 

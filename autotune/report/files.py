@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from autotune.db.store import write_atomically
 from autotune.job.result import Result
 from autotune.trial import Trial
 
@@ -23,7 +24,7 @@ def write_each(results: Sequence[Result], recording: Path | None, t4: Path | Non
         if recording:
             write_recording(numbered(recording, at), result.trials)
         if t4:
-            numbered(t4, at).write_text(json.dumps(as_t4(result), indent=1))
+            write_atomically(numbered(t4, at), json.dumps(as_t4(result), indent=1))
 
 
 def as_t4(result: Result) -> dict[str, Any]:

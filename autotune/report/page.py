@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune import paths
+from autotune.db.store import write_atomically
 from autotune.errors import AutotuneError, DeviceError, SpecError
 from autotune.job.audit import known_ceilings, measure_ceilings
 from autotune.opencl.device import Device
@@ -136,9 +137,9 @@ def write_page(run: str | None, output: Path) -> None:
             f"{path}: is not the output of `autotune run --json` ({problem!r})"
         ) from None
     style = Path(__file__).with_suffix(".css").read_text()
-    output.write_text(
+    write_atomically(
+        output,
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>autotune report</title>'
         f'<meta name="viewport" content="width=device-width"><style>{style}</style><body>'
         f"{body}</body></html>",
-        encoding="utf-8",
     )

@@ -111,7 +111,7 @@ def summary(result: Result) -> str:
             if result.overhead_ms is not None
             else ""
         )
-        lend = "none is right at other sizes" if result.lend is None else show(result.lend)
+        lend = "none is lent" if result.lend is None else show(result.lend)
         rows += [
             ("best", show(result.best.config)),
             ("time", f"{duration(result.best.time_ms)} by {result.timer or 'events'}{overhead}"),

@@ -10,6 +10,7 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from autotune.db.store import write_atomically
 from autotune.trial import show
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def write_trace(path: str | os.PathLike[str], spans: Sequence[Span]) -> None:
                 events.append(
                     {"ph": phase, "cat": "wait", "name": wait, "id": number, "ts": time} | place
                 )
-    Path(path).write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}))
+    write_atomically(Path(path), json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}))
 
 
 @contextmanager

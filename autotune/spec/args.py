@@ -50,9 +50,19 @@ def read_arg(
         if str(data["dtype"]) in types
         else read_dtype(data["dtype"], f"{where}.dtype")
     )
+    if len(bounds := expressions("range")) != 2 * ("range" in data):
+        raise SpecError(f"{where}.range: write it as [low, high]")
     if "value" in data:
-        allow("a scalar (it has a value)", "dtype", "value", *["role"] * (data.get("role") == "in"))
-        arg = Arg(name, "scalar", dtype, value=expressions("value"))
+        allow(
+            "a scalar (it has a value)",
+            "dtype",
+            "value",
+            "range",
+            *["role"] * (data.get("role") == "in"),
+        )
+        arg = Arg(name, "scalar", dtype, value=expressions("value"), range=bounds)
+        if bounds and not arg.may_be_overridden:
+            raise SpecError(f"{where}.range: its value follows from the spec; remove the range")
         if len(arg.value) not in (1, lanes := arg.type_at({})[1]):
             raise SpecError(f"{where}.value: give {lanes} value(s) for {dtype}")
         return arg
@@ -69,12 +79,10 @@ def read_arg(
         dtype,
         shape,
         image=fields.flag(data.get("image"), f"{where}.image"),
-        range=expressions("range"),
+        range=bounds,
         fill=Expr(data["fill"], names, f"{where}.fill") if "fill" in data else None,
         file=folder / path_text(data["file"], f"{where}.file") if "file" in data else None,
     )
-    if "range" in data and len(arg.range) != 2:
-        raise SpecError(f"{where}.range: write it as [low, high]")
     if arg.image and (len(shape) != 2 or arg.type_at({})[1] not in (1, 2, 4)):
         raise SpecError(f"{where}: an image has shape [height, width] and 1, 2 or 4 channels")
     return arg

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import keyword
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,24 +14,18 @@ from autotune.errors import SpecError, suggest
 
 
 class Function:
-    """A user's Python function. Its file is run only when it is first called."""
+    """Its file is run only when it is first called."""
 
     def __init__(self, where: str, target: tuple[Path, str] | Callable[..., Any]) -> None:
-        self.where, self._target = where, target
+        self.where, self.target = where, target
         self._function = target if callable(target) else None
-
-    def fingerprint(self) -> str | None:
-        """Changes when the function does. None for one in memory, whose inputs we cannot see."""
-        if callable(self._target):
-            return None
-        self._load()
-        return hashlib.sha256(self._target[0].read_bytes()).hexdigest() + self._target[1]
 
     def __call__(self, given: Mapping[str, Any], extra: Mapping[str, Any]) -> Any:
         """Call it with the values that it names; `**kwargs` takes all of `given`."""
         import inspect
 
         function, offered = self._load(), {**extra, **given}
+        offered |= {f"{name}_": offered[name] for name in filter(keyword.iskeyword, offered)}
         keywords: dict[str, Any] = {}
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
@@ -45,14 +40,27 @@ class Function:
                 )
         try:
             return function(**keywords)
-        except Exception as problem:
-            raise SpecError(
-                f"{self.where}: raised {type(problem).__name__}: {problem}"
-            ) from problem
+        except (Exception, SystemExit) as problem:
+            raise SpecError(f"{self.where}: {self._cause(problem)}") from problem
+
+    def _cause(self, problem: BaseException) -> str:
+        from traceback import extract_tb
+
+        own = "" if callable(self.target) else str(self.target[0])
+        lines = [
+            frame.lineno for frame in extract_tb(problem.__traceback__) if frame.filename == own
+        ]
+        place = f" (line {lines[-1]})" if lines else ""
+        if isinstance(problem, SystemExit):
+            return (
+                f"called exit({problem.code!r}){place}; return a result, and put a script's own "
+                'work under `if __name__ == "__main__":`'
+            )
+        return f"raised {type(problem).__name__}: {problem}{place}"
 
     def _load(self) -> Callable[..., Any]:
-        if self._function is None and not callable(self._target):
-            path, name = self._target
+        if self._function is None and not callable(self.target):
+            path, name = self.target
             module = ModuleType(f"autotune_user_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
             module.__file__ = str(path)
             sys.modules[module.__name__] = module
@@ -60,9 +68,9 @@ class Function:
             try:
                 # Not imported, as cached bytecode can miss an edit made within the same second.
                 exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-            except Exception as problem:
-                cause = f"{type(problem).__name__}: {problem}"
-                raise SpecError(f"{self.where}: cannot load {path}: {cause}") from problem
+            except (Exception, SystemExit) as problem:
+                cause = self._cause(problem)
+                raise SpecError(f"{self.where}: cannot load {path}: it {cause}") from problem
             finally:
                 sys.path.remove(str(path.parent))
             found = {word: value for word, value in vars(module).items() if callable(value)}

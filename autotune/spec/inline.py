@@ -117,7 +117,11 @@ def from_source(
 
     def over_sizes(items: Any) -> list[Any]:
         return [
-            substitute(item, spelled) if isinstance(item, str) else sizes.get(int(item), int(item))
+            substitute(item, spelled)
+            if isinstance(item, str)
+            else item
+            if callable(item)
+            else sizes.get(int(item), int(item))
             for item in fields.listed(items)
         ]
 

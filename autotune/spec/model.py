@@ -32,6 +32,11 @@ class Arg(NamedTuple):
     fill: Expr | None = None
     file: Path | None = None
 
+    @property
+    def may_be_overridden(self) -> bool:
+        """Whether it is a scalar to which a caller may give another value."""
+        return self.role == "scalar" and not any(part.names for part in self.value)
+
     def type_at(self, size: Size) -> tuple[str, int]:
         """Its numpy type and lanes, with any type variable taken from a complete size."""
         return dtypes.parse(str(size.get(self.dtype, self.dtype))) or ("uint8", 1)

@@ -16,7 +16,7 @@ from autotune.opencl.device import Device
 from autotune.spec import dtypes
 from autotune.spec.expr import Expr, Scope, truth
 from autotune.spec.model import BATCH_MODIFIER, Arg, Spec
-from autotune.spec.read import is_flags
+from autotune.spec.options import flag_words
 from autotune.trial import Config, Size, Value, show
 from autotune.yamlio import scalar
 
@@ -54,7 +54,7 @@ class Planner:
         self.names = (*(name for name in self.params if name not in spec.locals), *spec.locals)
         """A config's names, in order."""
         self.null_allowed = bool(spec.locals) and set(spec.locals).isdisjoint(spec.build_params)
-        self.flags = {name for name, values in spec.params.items() if is_flags(values)}
+        self.flags = spec.flags
         self.sets_standard = any(option.startswith("-cl-std") for option in spec.options)
         self.nonuniform_field = self._nonuniform_field()
         self._nonuniform_option: str = getattr(device, self.nonuniform_field, "")
@@ -157,6 +157,23 @@ class Planner:
                 return None
         return config
 
+    def clearing(self, outputs: Sequence[str]) -> Planner:
+        """For a kernel that expects zeros in these outputs."""
+        zero = Expr(0, (), self.spec.where)
+        args = (
+            a._replace(role="inout", fill=zero) if a.name in outputs else a for a in self.spec.args
+        )
+        return Planner(self.spec._replace(args=tuple(args)), self.device) if outputs else self
+
+    def family(self, config: Mapping[str, Value]) -> tuple[Value, ...]:
+        """The same for configs that differ only in how their work groups are formed."""
+        grouping = (*BATCHING, *self.spec.locals)
+        return tuple(config.get(name) for name in self.spec.build_params if name not in grouping)
+
+    def totals(self, size: Size, config: Config) -> tuple[int, ...]:
+        """The bytes of each array."""
+        return tuple(s.nbytes for s in self.launch(size, config).slots if s.role in ARRAYS)
+
     def changed(self, config: Config, changes: Mapping[str, str]) -> Config:
         """A config with some values replaced by ones that a user typed."""
         config = dict(config)
@@ -209,7 +226,7 @@ class Planner:
         options = []
         for name in self.spec.build_params:
             value = str(config.get(name, 0))  # a batch setting may be another device's
-            options += value.split() if name in self.flags else [define(name, value)]
+            options += flag_words(value) if name in self.flags else [define(name, value)]
         return options
 
     def options(self, size: Size, config: Config) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from autotune import paths, yamlio
 from autotune.errors import SpecError, suggest
-from autotune.launch import ARRAYS, INPUTS, OUTPUTS
+from autotune.launch import ARRAYS, BATCH_SIZE, INPUTS, OUTPUTS
 from autotune.opencl.device import HINT_LEVELS, Device
 from autotune.spec import fields, options, source
 from autotune.spec.args import path_text, read_arg, read_dtype
@@ -32,6 +32,17 @@ KEYS = (
 )
 HINTS = ("performance", "priority")
 MAX_VALUES = 60_000
+
+_RELEASED = {
+    "0ad6c4835314e88a": "8942a274f6daf34d",  # conv2d
+    "4756efd6749739c1": "246ec194ae10fd09",  # conv3d
+    "0019a5b1cd541cad": "e1b22def1df86a7b",  # conv3d_layer
+    "06ccd86c7cf9c824": "06cf80e8b90c1896",  # gemm
+    "d17d6b288b75a24b": "ee31943e61c44d5c",  # reduce
+    "6b3b83405e06c8c4": "4437ce6bb2c9864c",  # transpose
+    "c30ef942e4fd7339": "e8b9a4ee4f9d2410",  # vecadd
+}
+"""For each bundled kernel's version, the one in 0.1.0, whose configs mean the same."""
 
 SpecLike = str | os.PathLike[str] | Spec
 
@@ -89,7 +100,13 @@ def make_spec(
             data = {**data, "defines": {**(data.get("defines") or {}), **picks}}
             covered = _spec_of(data, name, where, file, whole, options.fixed_options(words, True))
             spec = covered._replace(earlier=(spec.version,))
-    return spec._replace(include_dirs=(folder, *search) if whole != text else ())
+    earlier = (*spec.earlier, *filter(None, [_RELEASED.get(spec.version)]))
+    return spec._replace(include_dirs=(folder, *search) if whole != text else (), earlier=earlier)
+
+
+def name_of(stem: str) -> str:
+    """A kernel's name in a database, from that of its spec's file."""
+    return re.sub(r"[^\w.-]", "_", stem).lstrip(".")
 
 
 def _spec_of(
@@ -144,13 +161,15 @@ def _spec_of(
         return None if data.get(key) is None else _function(data[key], f"{where}: {key}", base)
 
     local_size = expressions("local", local) or None
-    launch_only = {BATCH_MODIFIER, *LOCALS}.union(*(part.names for part in local_size or ()))
+    launch_only = {BATCH_MODIFIER, BATCH_SIZE, *LOCALS}.union(
+        *(part.names for part in local_size or ())
+    )
     define_exprs = {key: Expr(v, names, f"{where}: defines.{key}") for key, v in defines.items()}
     mentioned = mentioned.union(*(define.names for define in define_exprs.values()))
     known = mentioned.union(defines, source.words_in(" ".join(fixed_options)))
     searched = dict.fromkeys([*params, *(() if local else LOCALS[:rank])])
     spec = Spec(
-        name=re.sub(r"[^\w.-]", "_", name).lstrip(".") or kernel,
+        name=name_of(name) or kernel,
         where=where,
         path=file,
         kernel=kernel,
@@ -221,8 +240,12 @@ def _values(name: str, data: Any, where: str) -> tuple[Value, ...]:
                 raise SpecError(f"{where}: write a list of numbers or plain words, as in [1, 2, 4]")
         elif not isinstance(value, int | float) or not math.isfinite(value):
             raise SpecError(f"{where}: {fields.brief(value)} is neither a number nor a word")
-        if name in (*LOCALS, BATCH_MODIFIER):
-            if isinstance(value, str) or value % 1 or (value < 1 and name in LOCALS):
+        if name in (*LOCALS, BATCH_MODIFIER, BATCH_SIZE):
+            if (
+                isinstance(value, str)
+                or value % 1
+                or (value < (name in LOCALS) and name != BATCH_MODIFIER)
+            ):
                 raise SpecError(f"{where}: {value!r} is not a positive whole number")
             value = int(value)
         values.append(int(value) if isinstance(value, bool) else value)

@@ -59,10 +59,12 @@ class Worker:
                 ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             for other in foreign:
                 os.close(other)
-            # A kernel's printf must not crowd out what a driver or the sanitizer has to say.
+            # A kernel's printf must not crowd out what a driver has to say.
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             os.dup2(self.output.fileno(), 2)
             os.environ.update(env)
+            for name in (name for name in env if not env[name]):
+                del os.environ[name]
             for key in store.keys() - self.holds:
                 del store[key]
             serve(fd, store, self.deadline)
@@ -186,9 +188,8 @@ class Agent:
         if key := reply.pop("keep", None):
             self._store[key] = {"op": "put", "key": key, **reply}, blobs
             blobs = []
-        wire.send(
-            self._replies, reply | {"id": request["id"], "output": worker.take_output()}, blobs
-        )
+        worker.take_output()  # it is no part of a later crash
+        wire.send(self._replies, reply | {"id": request["id"]}, blobs)
         if reply.get("fatal"):
             self._retire([worker])
 

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from threading import Event
 from typing import Any, Protocol, cast
 
+from autotune.clock import Expired
 from autotune.opencl.failure import Failure
 from autotune.trial import Config, Status, Trial
 from autotune.worker.rig import Rig, Task
@@ -30,6 +30,7 @@ class Subject(Protocol):
         self, rig: Rig, task: Task, pool: str = "run", **keywords: Any
     ) -> Future[Message]: ...
     def judge(self, config: Config, reply: Message) -> None: ...
+    def may_excuse(self, failure: Failure) -> bool: ...
 
 
 @dataclass
@@ -39,6 +40,7 @@ class _Order:
     compile_ms: float = 0.0
     bench_ms: float = 0.0
     since: float = 0.0
+    repeated: bool = False
 
 
 def failed_trial(config: Config, failure: Failure) -> Trial:
@@ -147,6 +149,12 @@ class _Lane:
         self._finish(order, Trial(order.config, "correct", float(reply["time_ms"]), **facts))
 
     def _fail(self, order: _Order, failure: Failure) -> None:
+        # One timeout may be a busy machine's, and a mismatch may be only rounding.
+        unlucky = failure.status == "timeout" and not order.repeated
+        if unlucky or self._owner.subject.may_excuse(failure):
+            order.repeated |= unlucky
+            self.ready.appendleft(order)
+            return
         if failure.facts.get("build_failed"):
             self._broken[order.task.build] = failure
         else:
@@ -169,7 +177,7 @@ class DeviceEvaluator:
         subject: Subject,
         on_launch: Callable[[list[Config]], None],
         on_trial: Callable[[Trial], None],
-        stop: Event,
+        stop: Expired,
     ) -> None:
         self._stop = stop
         self.subject, self.on_launch, self.on_trial = subject, on_launch, on_trial

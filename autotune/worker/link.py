@@ -152,7 +152,6 @@ class Link:
         error = failure and Failure(failure["status"], failure["message"], **failure["facts"])
         if pending := self._pending.pop(reply["id"], None):
             if error:
-                error.output = reply.get("output", "")
                 pending.future.set_exception(error)
             else:
                 pending.future.set_result((reply, blobs))

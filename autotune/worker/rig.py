@@ -9,6 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any, NamedTuple
 
+from autotune.clock import Expired
 from autotune.errors import AutotuneError, DeviceError
 from autotune.launch import Launch
 from autotune.opencl.device import Device
@@ -22,7 +23,7 @@ _BUILDER_BYTES = 1 << 30
 
 
 class Interrupted(AutotuneError):
-    """A wait was given up, after a Ctrl-C."""
+    """A wait was given up, after a Ctrl-C or when the time was up."""
 
 
 class Deadlines(NamedTuple):
@@ -101,25 +102,23 @@ class Rig:
         }
         return self.link.request(header, items)
 
-    def wait(
-        self, futures: Collection[Future[Message]], stop: threading.Event | None = None
-    ) -> None:
+    def wait(self, futures: Collection[Future[Message]], expired: Expired | None = None) -> None:
         """Until one of them is done."""
         while not wait(futures, 0.1, FIRST_COMPLETED).done:
-            if self.abort.is_set() or (stop and stop.is_set()):
+            if self.abort.is_set() or (expired and expired()):
                 raise Interrupted
 
-    def result(self, future: Future[Message]) -> Message:
-        self.wait([future])
+    def result(self, future: Future[Message], expired: Expired | None = None) -> Message:
+        self.wait([future], expired)
         return future.result()
 
     def call(self, op: str, pool: str = "run", **keywords: Any) -> Header:
         return self.result(self.request(op, pool, **keywords))[0]
 
 
-def list_devices(link: Link) -> list[Device]:
+def list_devices(link: Link, env: Mapping[str, str] | None = None) -> list[Device]:
     try:
-        found = Rig(link, 0, Device()).call("devices")["devices"]
+        found = Rig(link, 0, Device()).call("devices", env=env)["devices"]
     except Failure as failure:
         raise DeviceError(f"a driver failed while the devices were listed: {failure}") from None
     if not found:

@@ -224,6 +224,7 @@ class Server:
         anchor_ms: float = 0.0,
         best_ms: float = 0.0,
         outputs: bool = False,
+        poison: int | None = None,
     ) -> Message:
         """Check one config and time it. With `outputs` they are sent back for the host to judge."""
         build, launch = self._unpack(task)
@@ -234,7 +235,7 @@ class Server:
         # PoCL compiles outside the event's time; other drivers may do so inside a first launch.
         warm = self.stopwatch.honest and (self.device.is_pocl or launch.local_size in build.warm)
         self._arm("jit")
-        event = bench.check(job, partial(self._first_wait, build, launch))
+        event = bench.check(job, partial(self._first_wait, build, launch), not outputs, poison)
         blobs = list(job.outputs().values()) if outputs else []
         reply = {"compile_ms": build.compile_ms, "spill_bytes": build.resources.spill_bytes}
         if timed:
@@ -255,6 +256,16 @@ class Server:
                 first, self._drift = pacing.alone(first, sample), 1.0
             reply |= {"time_ms": first, "drift": self._drift}
         return reply | {"bench_ms": (time.perf_counter() - start) * 1e3}, blobs
+
+    def op_simulate(self, inputs: str, task: list[Any]) -> Header:
+        """One launch on bare buffers, for a simulator that watches it."""
+        build, launch = self._unpack(task)
+        header, blobs = self._store[inputs]
+        data = {name: Data(blob) for name, blob in zip(header["names"], blobs, strict=True)}
+        slots = [slot for slot in launch.slots if slot.role in ARRAYS]
+        arrays = [Plain(self.queue, slot, data.get(slot.name)) for slot in slots]
+        self._warm(build, Job(self.queue, build.kernel, launch, arrays))
+        return {}
 
     def _sample(self, job: Job, batch: int) -> float:
         time_ms = self.stopwatch.sample(job, batch).kernel

@@ -12,7 +12,7 @@ from autotune.spec.read import read_spec
 from autotune.worker.rig import open_rig
 from tests.spec.test_expr import WORDS, random_expression
 from tests.support import drivers
-from tests.support.specs import ARGS, RIGHT, cli, entry, sheet, write_spec
+from tests.support.specs import ARGS, RIGHT, checked_entry, cli, entry, sheet, write_spec
 from tests.worker.test_drivers import SPACED
 
 pytestmark = pytest.mark.skipif(not drivers.CAN_COMPILE, reason=drivers.MISSING)
@@ -50,8 +50,7 @@ def agreed(spec, device, *sizes):
 
 
 def store(db, spec, device, configs):
-    version = read_spec(spec).version
-    entries = (entry({"n": n}, config, version) for n, config in configs.items())
+    entries = (checked_entry(spec, {"n": n}, config) for n, config in configs.items())
     merge.save(db, sheet(*entries, device=device), None)
 
 
@@ -87,7 +86,7 @@ def test_a_c_program_chooses_as_python_does(tmp_path, db, device, other_driver, 
 
     sizes = [{"n": 96}, {"n": 384}, {"n": 1536}, {"n": 4096}, {"n": 768, "T": "int32"}]
     stored = [
-        entry(size, config(32), version, lend=config(rng.choice([None, 2, 3, 1 << 20])))
+        checked_entry(spec, size, config(32), lend=config(rng.choice([None, 2, 3, 1 << 20])))
         for size in sizes
     ]
     stored += [

@@ -46,9 +46,9 @@ def test_the_surer_gain_beats_the_faster_machine_and_the_conflict_is_reported(tm
 def test_with_an_ancestor_a_change_or_removal_on_one_side_stays():
     old, gone = entry({"n": 1}, {"A": 1}), entry({"n": 2}, {"A": 1})
     slower, conflicts = old._replace(interval=(1.1, 1.2)), []
-    assert merge.merge_sheets(sheet(old, gone), sheet(slower), conflicts, [old, gone]) == sheet(
-        slower
-    )
+    assert merge.merge_sheets(
+        sheet(old, gone), sheet(slower), conflicts, sheet(old, gone)
+    ) == sheet(slower)
     assert not conflicts
 
 

@@ -63,7 +63,7 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
     [
         (lambda text: text[: len(text) // 2], "scale.yaml"),
         (lambda text: "", "no format version"),
-        (lambda text: text.replace("format: 1", "format: 2"), "newer format 2"),
+        (lambda text: text.replace("format: 1", "format: 3"), "newer format 3"),
         (lambda text: f"<<<<<<< ours\n{text}=======\n{text}>>>>>>> theirs\n", "conflict markers"),
         (lambda text: text.replace("1.0", "!!python/name:os.getcwd"), "tag"),
         (lambda text: text.replace("'535.10'", "535.10"), "quoted"),

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.job.data import make_inputs, run_reference
 from autotune.opencl.discover import all_devices, described
 from autotune.spec.plan import Planner
 from autotune.spec.read import read_spec
+from autotune.verify.inputs import make_inputs, scalars_of
 from tests.support.specs import ARGS, write_spec
 
 Y, X, N = ARGS
@@ -132,10 +132,11 @@ def test_idiom(tmp_path, queue, name):
     assert tuned.match == "size" and local_size in (None, tuned.local_size)
     slots = tuned.launch.slots
     inputs = make_inputs(
-        spec, size, slots, planner.scope(size, tuned.config), np.random.default_rng(3)
+        spec, slots, planner.scope(size, tuned.config), np.random.default_rng(3), {}
     )
     got = autotune.load(spec, queue)(**inputs)
-    for output, want in run_reference(spec, size, slots, inputs, ["y"]).items():
+    wanted = spec.reference(inputs | scalars_of(slots), size)
+    for output, want in (wanted if isinstance(wanted, dict) else {"y": wanted}).items():
         array = got[output] if isinstance(got, dict) else got
         np.testing.assert_allclose(
             array[:, :3] if "vector" in name else array, want, rtol=1e-4, atol=1e-5

@@ -9,7 +9,6 @@ import pytest
 from scipy import ndimage
 
 import autotune
-from autotune.job.data import finished, run_reference
 from autotune.launch import INPUTS
 from autotune.opencl.device import Device
 from autotune.opencl.discover import all_devices, described
@@ -164,7 +163,7 @@ def run(queue, planner, size, config, inputs, skew=16):
     bind(kernel, launch, buffers)
     cl.enqueue_nd_range_kernel(queue, kernel, launch.global_size, launch.local_size)
     cl.enqueue_copy(queue, got, buffers[output.name])
-    return finished(spec, size, config, launch.slots, {output.name: got}) if spec.finish else got
+    return spec.finish({output.name: got}, {}) if spec.finish else got
 
 
 def test_every_bundled_kernel_is_covered():
@@ -182,8 +181,9 @@ def test_every_bundled_kernel_is_covered():
     ],
 )
 def test_reference(name, size):
-    spec, size, slots, inputs, want = problem(name, size)
-    assert_close(run_reference(spec, size, slots, inputs, ["out"])["out"], want)
+    spec, size, _, inputs, want = problem(name, size)
+    given = {key: a.astype("f") if a.dtype == "float16" else a for key, a in inputs.items()}
+    assert_close(spec.reference(given, size), want)
 
 
 @pytest.mark.parametrize(("name", "size"), CASES)

@@ -14,7 +14,8 @@ FLOATS = ("float16", "float32", "float64")
 
 
 def verdict(got, want, **override):
-    return mismatch("y", got, want, tolerance_for(want, want.dtype.name, override))
+    found = mismatch("y", got, want, tolerance_for(want, want.dtype.name, override))
+    return found and found.message
 
 
 @given(st.sampled_from(FLOATS), st.sampled_from([1e-9, 1e-2, 1, 1e3]), st.integers(0, 99))

@@ -6,8 +6,10 @@ import sys
 
 import yaml
 
-from autotune.db.format import Entry, Sheet
+from autotune.db.format import Coverage, Entry, Sheet
 from autotune.opencl.device import Device
+from autotune.spec.criteria import criteria_of
+from autotune.spec.read import read_spec
 
 ARGS = [
     {"name": "y", "role": "out", "dtype": "float32", "shape": ["n"]},
@@ -89,6 +91,15 @@ def entry(size, config, source="0", **fields):
         "0.1.0",
     )
     return plain._replace(**fields)
+
+
+def checked_entry(spec, size, config, **fields):
+    """As a run leaves it: checked against today's reference, and probed up to 10,000."""
+    read = read_spec(spec)
+    probed = Coverage(dict.fromkeys(read.size_names, (0, 10000)), (1 << 20,) * len(read.arrays))
+    return entry(
+        size, config, read.version, **{"checked": criteria_of(read), "probed": probed} | fields
+    )
 
 
 def sheet(*entries, device=None, kernel="scale"):

@@ -10,7 +10,8 @@
  * STANDIN_HALVE   a seed: the clock halves at random, half of the time, for seconds
  * STANDIN_EXIT    abort in the exit handlers
  * -DFAULT=n       1: crash in the build; 2: hang in it; 3: fail in the event's status, and poison
- *                 the context; 4: allow only 8 work items in a group
+ *                 the context; 4: allow only 8 work items in a group; 5: stall in the first launch of
+ *                 any process, which makes the file STANDIN_STALL
  */
 #define CL_TARGET_OPENCL_VERSION 300
 #include <CL/cl_icd.h>
@@ -26,8 +27,8 @@
 
 static cl_icd_dispatch real;
 static cl_platform_id platform;
-static cl_program faulty[5][256];
-static int faulty_count[5], poisoned;
+static cl_program faulty[6][256];
+static int faulty_count[6], poisoned, stalled;
 static struct { cl_event first, second; } doubled[1024];
 static unsigned doubled_count;
 
@@ -108,7 +109,7 @@ static cl_int build(cl_program program, cl_uint count, const cl_device_id *devic
     }
     if (fault == 1) abort();
     while (fault == 2) pause();
-    for (int other = 0; other < 5; other++) /* a freed program's address comes back */
+    for (int other = 0; other < 6; other++) /* a freed program's address comes back */
         for (int i = 0; i < 256; i++)
             if (faulty[other][i] == program) faulty[other][i] = NULL;
     faulty[fault][faulty_count[fault]++ % 256] = program;
@@ -147,6 +148,7 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint rank, con
     for (cl_uint axis = 0; local && axis < rank; axis++) items *= local[axis];
     if (items > group_limit(kernel)) return CL_INVALID_WORK_GROUP_SIZE;
     poisoned |= has_fault(kernel, 3);
+    if (has_fault(kernel, 5) && fopen(getenv("STANDIN_STALL"), "wx")) stalled = 1;
     /* At half the clock, a launch is two launches; so the kernel must not work in place. */
     if (clock_is_halved()) real.clEnqueueNDRangeKernel(queue, kernel, rank, offset, global, local, waits, wait_for, &first);
     cl_int status = real.clEnqueueNDRangeKernel(queue, kernel, rank, offset, global, local, waits, wait_for, event);
@@ -157,6 +159,7 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint rank, con
 }
 
 static cl_int event_info(cl_event event, cl_event_info what, size_t room, void *into, size_t *size) {
+    while (stalled) pause();
     if (poisoned && what == CL_EVENT_COMMAND_EXECUTION_STATUS) return NUMBER(cl_int, CL_OUT_OF_RESOURCES);
     return real.clGetEventInfo(event, what, room, into, size);
 }

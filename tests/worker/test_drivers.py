@@ -9,12 +9,12 @@ import pytest
 
 import autotune
 from autotune.db import merge
-from autotune.job.problem import Problem
+from autotune.job.audit import problem_on
 from autotune.opencl.failure import Failure
 from autotune.spec.plan import Planner
 from autotune.spec.read import read_spec
 from autotune.worker.rig import Deadlines, open_rig
-from tests.support.specs import cli, entry, run_json, sheet, write_spec
+from tests.support.specs import checked_entry, cli, run_json, sheet, write_spec
 
 FIXED = {"BAD": [1], "ARM_BATCH_MODIFIER": [0]}
 SPACED = {
@@ -53,11 +53,11 @@ def test_a_hang_in_a_build_ends_at_its_deadline(tmp_path, standin):
     with open_rig() as rig:
         planner = Planner(spec, rig.device)
         config = planner.default(spec.sizes[0])
-        problem = Problem(rig, planner, spec.sizes[0], config, 0, "host")
-        with pytest.raises(Failure, match="the build took longer") as caught:
-            problem.check(rig, config | {"FAULT": 2}, "run", deadlines=Deadlines(build=0.5))
-        assert caught.value.status == "timeout"
-        problem.check(rig, config, "run")
+        with problem_on(rig, planner, spec.sizes[0], config) as problem:
+            with pytest.raises(Failure, match="the build took longer") as caught:
+                problem.check(config | {"FAULT": 2}, deadlines=Deadlines(build=0.5))
+            assert caught.value.status == "timeout"
+            problem.check(config)
 
 
 def test_local_sizes_share_a_build_and_sizes_share_it_too(tmp_path, standin):
@@ -112,7 +112,7 @@ def test_one_of_arm_s_settings_is_searched_and_applied_by_the_runtime(
 
 def test_a_stored_modifier_runs_where_the_batch_size_is_searched(tmp_path, db, standin):
     spec = write_spec(tmp_path, params={"BAD": [1]}, local=[32])
-    stored = entry({"n": 20011}, {"BAD": 1, "ARM_BATCH_MODIFIER": 2}, read_spec(spec).version)
+    stored = checked_entry(spec, {"n": 20011}, {"BAD": 1, "ARM_BATCH_MODIFIER": 2})
     with open_rig() as rig:
         merge.save(db, sheet(stored, device=rig.device), None)
     call_in_a_program(spec)

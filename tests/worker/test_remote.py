@@ -44,7 +44,7 @@ def test_arrays_cross_once_however_often_workers_die(tmp_path, board, monkeypatc
         wire,
         "send",
         lambda fd, header, blobs=(): (
-            sent.extend(b.nbytes for b in blobs),
+            sent.extend([header["key"]] if blobs else ()),
             send(fd, header, blobs),
         ),
     )
@@ -53,9 +53,8 @@ def test_arrays_cross_once_however_often_workers_die(tmp_path, board, monkeypatc
         spec, remote="board", remote_python=board.python, strategy="exhaustive"
     )
     assert result.failures == {"runtime": 2}
-    assert (
-        sent.count(4 * 20011) == 4
-    )  # an input and an output, for the search and for the last check
+    searched = min(sent, key=lambda key: int(key.partition(":")[2]) if "problem" in key else 1e9)
+    assert sent.count(searched) == 1
 
 
 def test_a_dropped_link_is_waited_out_without_its_cause(tmp_path, board):

@@ -1,4 +1,4 @@
-"""A problem's inputs, and what the reference makes of them."""
+"""A problem's inputs, and arrays fitted to a kernel's arguments."""
 
 from __future__ import annotations
 
@@ -12,44 +12,44 @@ from autotune.launch import INPUTS, Slot
 from autotune.opencl.compare import Array
 from autotune.spec.expr import Scope
 from autotune.spec.model import Arg, Spec
-from autotune.trial import Config, Size
 
 
 def make_inputs(
     spec: Spec,
-    size: Size,
     slots: Sequence[Slot],
     scope: Scope,
     rng: np.random.Generator,
+    given: Mapping[str, Any],
+    *,
     signed: bool = True,
+    resize: bool = False,
 ) -> dict[str, Array]:
+    """`given` is from the spec's `inputs`. With `resize`, data of another size is cut to fit."""
     wanted = {
         slot.name: (arg, slot)
         for arg, slot in zip(spec.args, slots, strict=True)
         if slot.role in INPUTS
     }
-    given: Any = {}
-    if spec.inputs:
-        given = spec.inputs(size, {"rng": rng})
-        if not isinstance(given, Mapping):
-            raise SpecError(f"{spec.inputs.where}: must return a dict of arrays by name")
-        if unknown := given.keys() - wanted.keys():
-            raise SpecError(
-                f"{spec.inputs.where}: '{min(unknown)}' is no input; "
-                f"{suggest(str(min(unknown)), wanted)}"
-            )
+    where = spec.inputs.where if spec.inputs else spec.where
+    if unknown := given.keys() - wanted.keys():
+        raise SpecError(f"{where}: '{min(unknown)}' is no input; {suggest(min(unknown), wanted)}")
     inputs = {}
     for name, (arg, slot) in wanted.items():
-        if spec.inputs and name in given:
-            inputs[name] = fitted(given[name], slot, spec.inputs.where)
-        elif arg.file:
-            inputs[name] = fitted(_load(arg, spec), slot, f"{spec.where}: {arg.file}")
+        if name in given or arg.file:
+            data = np.asarray(given[name] if name in given else _load(arg, spec))
+            place = where if name in given else f"{spec.where}: {arg.file}"
+            inputs[name] = fitted(_resized(data, slot) if resize else data, slot, place)
         elif arg.fill:
             inputs[name] = np.full(slot.shape, arg.fill(scope), slot.dtype)
         else:
             values = _random(slot, arg, scope, rng)
             inputs[name] = values if signed or arg.range else np.abs(values)
     return inputs
+
+
+def _resized(data: Array, slot: Slot) -> Array:
+    packed = data.dtype.names or data.dtype.kind == "c"
+    return np.resize(data, slot.nbytes // data.itemsize if packed else slot.shape)
 
 
 def _load(arg: Arg, spec: Spec) -> Any:
@@ -85,19 +85,25 @@ def _random(slot: Slot, arg: Arg, scope: Scope, rng: np.random.Generator) -> Arr
 
 
 def fitted(value: Any, slot: Slot, where: str) -> Array:
-    """An array in the slot's type and shape. Either may be flat where the other is not."""
+    """An array in the slot's type and shape. Either may be flat where the other is not.
+
+    Structs of several types stay as they are.
+    """
     array = np.asarray(value)
-    if array.dtype.names:  # pyopencl's vector types
-        array = np.ascontiguousarray(array).view(array.dtype[0]).reshape(*array.shape, -1)
+    if names := array.dtype.names:
+        array = np.ascontiguousarray(array)
+        if array.itemsize != len(names) * array.dtype[0].itemsize or any(
+            array.dtype[name] != array.dtype[0].base for name in names
+        ):
+            return _structs(array, slot, where)
+        array = array.view(array.dtype[0]).reshape(*array.shape, -1)  # pyopencl's vector types
     if array.dtype.kind == "c" and slot.dtype.startswith("float"):
         array = np.stack([array.real, array.imag], axis=-1)
     if array.shape == (*slot.shape[:-1], 3) and slot.shape[-1] == 4:  # 3-vectors take the room of 4
         array = np.concatenate([array, np.zeros_like(array[..., :1])], axis=-1)
     ours, theirs = ([n for n in shape if n != 1] for shape in (slot.shape, array.shape))
     if array.dtype.kind not in "biuf":
-        raise SpecError(
-            f"{where}: {slot.name} must be an array of numbers, not {type(value).__name__}"
-        )
+        raise SpecError(f"{where}: {slot.name} must be an array of numbers, not {array.dtype}")
     if array.size != np.prod(slot.shape) or (ours != theirs and min(len(ours), len(theirs)) > 1):
         raise SpecError(
             f"{where}: {slot.name} has shape {array.shape}, but its arg has {slot.shape}"
@@ -108,8 +114,20 @@ def fitted(value: Any, slot: Slot, where: str) -> Array:
         and not np.array_equal(array, np.rint(array))
     ):
         raise SpecError(f"{where}: {slot.name} is {slot.dtype}, but has fractions; round it")
-    with np.errstate(all="ignore"):
-        return np.ascontiguousarray(array, slot.dtype).reshape(slot.shape)
+    try:
+        with np.errstate(all="ignore", invalid="ignore" if "float" in slot.dtype else "raise"):
+            return np.ascontiguousarray(array, slot.dtype).reshape(slot.shape)
+    except FloatingPointError:
+        raise SpecError(f"{where}: {slot.name} has values beyond {slot.dtype}; clip it") from None
+
+
+def _structs(array: Array, slot: Slot, where: str) -> Array:
+    if array.nbytes != slot.nbytes:
+        raise SpecError(
+            f"{where}: {slot.name} is {array.size:,} structs of {array.itemsize} bytes, but its arg "
+            f"has {slot.nbytes:,} bytes; give the fields the kernel's types, with align=True"
+        )
+    return array
 
 
 def scalars_of(slots: Sequence[Slot]) -> dict[str, Any]:
@@ -118,38 +136,3 @@ def scalars_of(slots: Sequence[Slot]) -> dict[str, Any]:
         slot.name: np.array(slot.value, slot.dtype) for slot in slots if slot.role == "scalar"
     }
     return {name: value if value.ndim else value.item() for name, value in values.items()}
-
-
-def by_name(result: Any, names: Sequence[str], where: str) -> dict[str, Any]:
-    """What a reference or a finish step returned, as a dict."""
-    if result is None:
-        raise SpecError(f"{where}: returned nothing; return the output, or a dict of outputs")
-    if isinstance(result, Mapping):
-        return dict(result)
-    if isinstance(result, tuple) and len(result) == len(names) > 1:
-        return dict(zip(names, result, strict=True))
-    return {names[0]: result}
-
-
-def run_reference(
-    spec: Spec, size: Size, slots: Sequence[Slot], inputs: Mapping[str, Array], names: Sequence[str]
-) -> dict[str, Any]:
-    assert spec.reference
-    # Copies, as it may work in place; and numpy sums halves in half precision.
-    arrays = {
-        name: array.astype("float32" if array.dtype == "float16" else array.dtype)
-        for name, array in inputs.items()
-    }
-    with np.errstate(all="ignore"):
-        return by_name(
-            spec.reference(arrays | scalars_of(slots), size), names, spec.reference.where
-        )
-
-
-def finished(
-    spec: Spec, size: Size, config: Config, slots: Sequence[Slot], outputs: dict[str, Array]
-) -> Any:
-    """What the spec's host step makes of a launch's outputs."""
-    assert spec.finish
-    with np.errstate(all="ignore"):
-        return spec.finish(outputs | scalars_of(slots), {**config, **size})

@@ -1,0 +1,1 @@
+"""Whether a config is right: inputs, reference, tolerance, sanitizer and other sizes."""

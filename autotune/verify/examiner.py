@@ -1,0 +1,228 @@
+"""The checks beyond a trial's, which a config must pass before it is stored or served."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune.errors import SpecError
+from autotune.opencl.compare import other_poisons
+from autotune.opencl.failure import Failure
+from autotune.trial import Config, Size, key_of, show
+from autotune.verify import wide
+from autotune.verify.child import Unusual
+from autotune.verify.functions import TooSlowError
+from autotune.verify.problem import Data, Problem
+from autotune.verify.sanitizer import AFFORDABLE, Sanitizer, Seen, Simulation, group_of
+from autotune.verify.sizes import Sizes
+
+_POISONS = range(len(other_poisons("")))
+_WIDE_ELEMENTS = 1 << 16
+_WIDE_REFERENCE_S = 0.05
+"""Wider data is tried at a size where the reference takes about this long, if the spec has one."""
+_LEAST_S = 3.0
+_SIMULABLE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Of a config in which no fault was found."""
+
+    simulation: Simulation
+    scalars: tuple[str, ...]
+    """The scalars with whose other values it was right."""
+    complete: bool
+    """False if the time was up before all wider data had been tried."""
+
+
+class Examiner:
+    """`fresh` gives the same problem with other inputs."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        sanitizer: Sanitizer | None,
+        fresh: Callable[[], Problem] | None = None,
+    ) -> None:
+        self._problem, self._sanitizer, self._fresh = problem, sanitizer, fresh
+        self._setup = problem.setup
+        self._findings: dict[object, Findings] = {}
+        self._smaller: dict[object, Problem | None] = {}
+        self._telling: set[str] = set()
+        """The variants that have shown a fault, which are the first to try."""
+
+    def examine(self, config: Config, baseline: Config) -> Findings:
+        """Raises `Failure`. Wider data counts only where `baseline` is right on it."""
+        if (key := key_of(config)) not in self._findings:
+            self._check_poisons(config)
+            with ThreadPoolExecutor(1) as pool, self._fresh_worker():
+                small = self._for_the_sanitizer(config) if self._sanitizer else []
+                if self._telling:  # faults are about: spare the simulator
+                    self._check_wider_data(config, baseline, self._telling.__contains__)
+                simulation = pool.submit(self._simulate, small, config)
+                self._check_afresh(config)
+                scalars, complete = self._check_wider_data(config, baseline)
+                self._findings[key] = Findings(simulation.result(), scalars, complete)
+        return self._findings[key]
+
+    @contextmanager
+    def _fresh_worker(self) -> Iterator[None]:
+        rig = self._setup.rig
+        try:
+            yield
+        except Failure:
+            if not rig.is_cpu:  # the next config is due, and a GPU's context takes a while
+                rig.link.stop("fresh", idle=True)
+                rig.request("open", "fresh")
+            raise
+        rig.link.stop("fresh", idle=True)
+
+    def _check_poisons(self, config: Config) -> None:
+        """One poison is not enough: `fmax` ignores a NaN, and a minimum a huge number."""
+        outputs = [slot.name for slot in self._problem.slots if slot.role == "out"]
+        for poison in _POISONS if outputs else ():
+            try:
+                self._problem.check(config, poison=poison)
+            except Failure as failure:
+                if failure.status != "correctness":
+                    raise
+                message = (
+                    f"it depends on what its output held before: {failure}. Write each element "
+                    f"before reading it, or give {' or '.join(outputs)} the role inout"
+                )
+                raise Failure("correctness", message, family=True) from None
+
+    def _check_afresh(self, config: Config) -> None:
+        """In a worker that has launched nothing else, built from source, compared with numpy."""
+        if not self._fresh:
+            return
+        try:
+            problem = self._fresh()
+        except TooSlowError:
+            problem = self._problem
+        try:
+            problem.check(config, "fresh")
+        except Failure as failure:
+            raise Failure(failure.status, f"on new inputs in a fresh worker: {failure}") from None
+
+    def _right_at(self, sizes: Iterable[Size], config: Config) -> Problem | None:
+        """The problem at the first of these sizes at which the device gives the right result."""
+        for size in sizes:
+            if size == self._problem.size:
+                return self._problem
+            if (key := key_of(size)) not in self._smaller:
+                self._smaller[key] = None
+                with suppress(SpecError):
+                    data, limit = Data(2, Unusual.SIZE, resize=True), self._allow(self._problem)
+                    self._smaller[key] = Problem(self._setup, size, config, data, expired=limit)
+            if problem := self._smaller[key]:
+                with suppress(Failure):
+                    problem.check(config, again=False)
+                    return problem
+        return None
+
+    def _allow(self, like: Problem) -> Callable[[], bool]:
+        """For a reference on data that may send it into an endless loop."""
+        return self._setup.clock.allow(1 + 2 * like.seconds, 2 + 10 * like.seconds)
+
+    def _for_the_sanitizer(self, config: Config) -> list[Problem]:
+        sizes = Sizes(self._setup.planner, self._problem.size, config)
+        wishes = sizes.tuned, sizes.miniature(), sizes.speck(), sizes.halved(AFFORDABLE)
+        affordable = [size for size in wishes if sizes.elements(size) <= AFFORDABLE]
+        dear = [size for size in wishes[1:] if AFFORDABLE < sizes.elements(size) <= _SIMULABLE]
+        dear = sorted((size for size in dear if size != sizes.tuned), key=sizes.elements)
+        found = self._right_at([*affordable, *dear], config)
+        if found and not (launch := found.launch(config)).local_size and max(group_of(launch)) == 1:
+            return list(filter(None, [self._right_at([sizes.speck()], config), found]))
+        return [found] if found else []
+
+    def _simulate(self, small: list[Problem], config: Config) -> Simulation:
+        if not self._sanitizer:
+            return Simulation(Seen.PART, "not run")
+        return self._sanitizer.examine(self._problem, small, config, self._setup.clock)
+
+    def check_for_lending(self, config: Config) -> None:
+        """Raises `Failure` for a fault that the sanitizer finds at a ragged size."""
+        sizes = Sizes(self._setup.planner, self._problem.size, config)
+        simulable = self._sanitizer and sizes.elements(sizes.speck()) <= _SIMULABLE
+        if self._sanitizer and simulable and (problem := self._right_at([sizes.speck()], config)):
+            self._sanitizer.reject_strays(problem, config, self._setup.clock)
+
+    def _check_wider_data(
+        self, config: Config, baseline: Config, wanted: Callable[[str], bool] = lambda _: True
+    ) -> tuple[tuple[str, ...], bool]:
+        """The scalars that were varied, and whether there was time for all."""
+        planner, usual = self._setup.planner, self._problem
+        if config == baseline or not any(wide.variants(usual)):
+            return tuple(arg.name for arg in planner.spec.args if arg.may_be_overridden), True
+        sizes = Sizes(planner, usual.size, config)
+        share = _WIDE_REFERENCE_S / max(usual.seconds - 0.2, 1e-9)
+        smaller = sizes.halved(min(_WIDE_ELEMENTS, share * sizes.elements(usual.size)))
+        if not planner.broken_rule(smaller, baseline) and self._right_at([smaller], baseline):
+            usual = self._right_at([smaller], config) or usual
+        expired = self._setup.clock.allow(_LEAST_S, math.inf)
+        scalars, endless = dict[str, None](), set[str]()
+        for variant in (variant for variant in wide.variants(usual) if wanted(variant.label)):
+            if expired():
+                return tuple(scalars), False
+            try:
+                if endless.isdisjoint(variant.names) and self._try(
+                    usual, variant, config, baseline
+                ):
+                    scalars |= dict.fromkeys({*variant.names} - usual.inputs.keys())
+            except TooSlowError:  # they count rounds of a loop, and the next values are larger
+                endless.update(variant.names)
+        return tuple(scalars), True
+
+    def _try(self, usual: Problem, variant: wide.Variant, config: Config, baseline: Config) -> bool:
+        """Whether the variant counts. Raises `Failure` if it does, and the config is wrong on it."""
+        is_scalar = variant.names[0] not in usual.inputs
+        if is_scalar and not usual.planner.spec.reference:
+            return False
+        try:
+            problem = usual.varied(self._allow(usual), **variant.changes())
+        except TooSlowError:
+            raise
+        except SpecError:
+            return False
+        before, after = usual.expected.values, problem.expected.values
+        if is_scalar and all(np.array_equal(before[n], after.get(n, ()), True) for n in before):
+            return False  # the reference does not heed it
+        try:
+            return self._judge(problem, variant, config, baseline)
+        finally:
+            problem.close()
+
+    def _judge(
+        self, problem: Problem, variant: wide.Variant, config: Config, baseline: Config
+    ) -> bool:
+        with suppress(Failure, SpecError):
+            problem.check(config, "fresh", again=False)
+            return True
+        try:
+            problem.check(baseline, "fresh", again=False)
+        except (Failure, SpecError) as failure:
+            if isinstance(failure, Failure) and failure.status == "timeout":
+                raise TooSlowError(str(failure)) from None
+            return False
+        try:
+            problem.check(config, "fresh")
+        except Failure as failure:
+            self._telling.add(variant.label)
+            place = f" at {show(problem.size)}" * (problem.size != self._problem.size)
+            message = (
+                f"{variant.label}{place}, where the baseline is right: {failure}. "
+                f"If your data is never like that, {variant.mend}"
+            )
+            raise Failure("correctness", message, family=True) from None
+        return True
+
+    def close(self) -> None:
+        self._setup.rig.link.stop("fresh", idle=True)
+        for problem in filter(None, self._smaller.values()):
+            problem.close()

@@ -1,0 +1,148 @@
+"""Calling a spec's Python functions, so that one which hangs, prints or exits does no harm.
+
+Functions in files run in a child process, which also sees what they import and read. Functions in
+memory run in a thread.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any
+
+from autotune import paths
+from autotune.clock import Expired
+from autotune.errors import SpecError
+from autotune.spec.function import Function
+from autotune.spec.model import Spec
+from autotune.verify.child import Unusual, evaluate
+
+_MAIN = (
+    "import sys, json; sys.path[:] = json.loads(sys.argv[1]); "
+    "from autotune.verify.child import main; main()"
+)
+
+
+class TooSlowError(SpecError):
+    """A function was given up before it returned."""
+
+
+class Functions:
+    def __init__(self, spec: Spec) -> None:
+        self.files: set[str] = set()
+        """The user's own files that the calls have imported or read."""
+        self._lock = threading.Lock()
+        self._child: subprocess.Popen[bytes] | None = None
+        if any(f and not callable(f.target) for f in (spec.reference, spec.inputs, spec.finish)):
+            self._child = _start()
+
+    def call(
+        self,
+        function: Function,
+        given: Mapping[str, Any],
+        extra: Mapping[str, Any],
+        expired: Expired,
+        unusual: Unusual | None = None,
+    ) -> Any:
+        """Raises `SpecError`, whatever goes wrong in it."""
+
+        def work() -> Any:
+            if callable(function.target):
+                return evaluate(function, {k: _copy(v) for k, v in given.items()}, extra)
+            return self._ask(function, (function.where, function.target, given, extra, unusual))
+
+        with self._lock:
+            thread, future = _in_thread(work)
+            try:
+                while not wait([future], 0.05).done:
+                    if expired():
+                        raise TooSlowError(
+                            f"{function.where}: had not returned when the time was up; "
+                            "mend it if it hangs, or use a smaller size or a longer --time"
+                        )
+            except BaseException:
+                self.close()
+                if callable(function.target):  # this ends a loop in Python, though no call into C
+                    ident, error = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, error)
+                raise
+        return future.result()
+
+    def _ask(self, function: Function, request: object) -> Any:
+        child = self._child = self._child or _start()
+        assert child.stdin and child.stdout
+        try:
+            pickle.dump(request, child.stdin, protocol=5)
+            child.stdin.flush()
+            error, result, files = pickle.load(child.stdout)
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+            self._child = None if self._child is child else self._child
+            code = child.wait()
+            _end(child)
+            end = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            raise SpecError(
+                f"{function.where}: ended its process ({end}); it must return a result"
+            ) from None
+        self.files.update(files)
+        if error:
+            raise SpecError(error)
+        return result
+
+    def close(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            _end(child)
+
+
+def _start() -> subprocess.Popen[bytes]:
+    search = json.dumps([*map(os.path.abspath, sys.path), str(paths.PACKAGE.parent)])
+    child = subprocess.Popen(
+        [sys.executable, "-P", "-c", _MAIN, search],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,  # out of Ctrl-C's reach: the best so far has yet to be checked
+    )
+    with suppress(ImportError, AttributeError, OSError):
+        import fcntl
+
+        for pipe in filter(None, (child.stdin, child.stdout)):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+    return child
+
+
+def _end(child: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError, AttributeError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.kill()
+    child.wait()
+    for pipe in filter(None, (child.stdin, child.stdout)):
+        with suppress(OSError):
+            pipe.close()
+
+
+def _copy(value: Any) -> Any:
+    """A function may work in place."""
+    return value.copy() if hasattr(value, "copy") else value
+
+
+def _in_thread(work: Callable[[], Any]) -> tuple[threading.Thread, Future[Any]]:
+    """A pool's threads would keep the program from ending."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as problem:
+            future.set_exception(problem)
+
+    (thread := threading.Thread(target=run, daemon=True)).start()
+    return thread, future

@@ -1,0 +1,255 @@
+"""Trying a config at other sizes than the tuned one, to learn how far it may be lent."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from autotune.clock import Expired
+from autotune.db.format import Coverage
+from autotune.errors import SpecError
+from autotune.opencl.failure import Failure
+from autotune.trial import Config, Size, key_of
+from autotune.verify.child import Unusual
+from autotune.verify.problem import Data, Problem
+from autotune.verify.setup import Setup
+from autotune.verify.sizes import Sizes
+from autotune.worker.rig import Interrupted
+from autotune.worker.wire import Message
+
+_BATCH = 32
+_STEP_S = 1.5
+"""A larger size is tried only if it is expected to take no longer."""
+_MAX_ELEMENTS = 1 << 25
+
+
+@dataclass
+class WrongAt(Exception):
+    size: Size
+    failure: Failure
+
+
+@dataclass
+class _Passed:
+    """The sizes at which one config has been right."""
+
+    sizes: list[Size] = field(default_factory=list)
+    complete: bool = True
+    """Whether every remainder was among them."""
+
+
+class Prober:
+    """Once `expired`, it tries no more, and claims only what it has seen."""
+
+    def __init__(self, setup: Setup, size: Size, expired: Expired) -> None:
+        self._setup, self._size, self.expired = setup, size, expired
+        self._problems: dict[object, Problem | None] = {}
+        self.wrong_default: WrongAt | None = None
+        """Where the default config has been seen to fail."""
+
+    def coverage(self, config: Config) -> Coverage | None:
+        """None if the spec's data is for the tuned size alone. Raises `WrongAt`."""
+        try:
+            return self._coverage(config)
+        except WrongAt as wrong:
+            if config == self._setup.planner.default(self._size):
+                self.wrong_default = wrong
+            raise
+
+    def _coverage(self, config: Config) -> Coverage | None:
+        sizes, passed = Sizes(self._setup.planner, self._size, config), _Passed([self._size])
+        compiled = [name for name in sizes.numbers if sizes.is_compiled(name)]
+        free = [name for name in sizes.numbers if name not in compiled]
+        around = sizes.ragged() | {name: self._size[name] for name in compiled}
+        around = around if sizes.allows(around) else sizes.ragged()
+        try:
+            if not sizes.numbers or not self._problem(around, config):
+                return None
+            self._try_all(config, [around], passed, refusals_count=True)
+            self._remainders(sizes, config, around, free, passed)
+            for name in compiled:
+                self._neighbours(sizes, config, around, name, passed)
+        except Interrupted:
+            self._setup.rig.link.stop("run", idle=False)
+            passed.complete = False
+        if not passed.complete:
+            return Coverage()
+        for name in free if len(free) > 1 else ():
+            self._climb(config, sizes.longer(name, free), passed)
+        self._climb(config, sizes.larger(free), passed)
+        return self._summary(config, passed, compiled)
+
+    def try_default(self, default: Config) -> bool:
+        """The default runs wherever nothing is lent, so it is tried too. Says if it was, fully."""
+        sizes, passed = Sizes(self._setup.planner, self._size, default), _Passed()
+        free = [name for name in sizes.numbers if not sizes.is_compiled(name)]
+        around = sizes.near({name: int(sizes.ragged()[name]) for name in free})
+        try:
+            if free and self._problem(around, default):
+                self._try_all(default, [around], passed)
+                self._remainders(sizes, default, around, free, passed)
+        except WrongAt as wrong:
+            self.wrong_default = wrong
+        except Interrupted:
+            self._setup.rig.link.stop("run", idle=False)
+            return False
+        return passed.complete
+
+    def _problem(self, size: Size, config: Config, keep: bool = True) -> Problem | None:
+        if (key := key_of(size)) in self._problems:
+            return self._problems[key]
+        allowed, problem = self._setup.clock.allow(0.5, 4 * _STEP_S), None
+        with suppress(SpecError):  # the reference or the inputs are not for this size
+            problem = Problem(self._setup, size, config, Data(1, Unusual.SIZE), expired=allowed)
+        if not problem and allowed() and keep:
+            raise Interrupted
+        if keep:
+            self._problems[key] = problem
+        return problem
+
+    def _remainders(
+        self, sizes: Sizes, config: Config, around: Size, free: list[str], passed: _Passed
+    ) -> None:
+        def usable(name: str) -> Iterator[Size]:
+            for size in sizes.remainders(name, around, free):
+                if not self._problem(size, config):  # perhaps an index of the data is beyond it
+                    shift = -(-int(around[name]) // 128) * 128
+                    size = sizes.near({name: int(size[name]) + shift}, around)
+                yield size
+
+        for name in free:
+            self._try_all(config, usable(name), passed)
+
+    def _neighbours(
+        self, sizes: Sizes, config: Config, around: Size, name: str, passed: _Passed
+    ) -> None:
+        self._try_all(config, [around | {name: v} for v in sizes.neighbours(name, around)], passed)
+
+    def _try_all(
+        self, config: Config, sizes: Iterable[Size], passed: _Passed, refusals_count: bool = False
+    ) -> None:
+        # PoCL compiles for each local size, and NULL is another at each size. So lone work items
+        # stand in for NULL, and the config itself has the last word on a failure.
+        lone = {n: 1 if v is None and not refusals_count else v for n, v in config.items()}
+        batch: list[tuple[Problem, Future[Message]]] = []
+        for size in sizes:
+            if self.expired():
+                raise Interrupted
+            if problem := self._problem(size, config):
+                batch.append((problem, self._start(problem, lone)))
+            else:
+                passed.complete = False
+            if len(batch) == _BATCH:
+                self._collect(config, lone, batch, passed, refusals_count)
+        self._collect(config, lone, batch, passed, refusals_count)
+
+    def _start(self, problem: Problem, config: Config) -> Future[Message]:
+        rig, task = self._setup.rig, problem.task(self._setup.rig, config)
+        if rig.is_cpu or task.build in rig.built:
+            return problem.start(rig, task, timed=False)
+        # A GPU's builders work side by side. The launching worker builds it for later sizes.
+        rig.built.add(task.build)
+        return problem.start(rig, task, "build", timed=False)
+
+    def _collect(
+        self,
+        config: Config,
+        launched: Config,
+        batch: list[tuple[Problem, Future[Message]]],
+        passed: _Passed,
+        refusals_count: bool,
+    ) -> None:
+        try:
+            for problem, future in batch:
+                try:
+                    problem.judge(launched, self._setup.rig.result(future, self.expired))
+                except Failure:
+                    self._confirm(problem, config, refusals_count)
+                passed.sizes.append(problem.size)
+        finally:
+            while batch:
+                batch.pop()[0].close()
+
+    def _confirm(self, problem: Problem, config: Config, refusals_count: bool) -> None:
+        try:
+            problem.check(config, expired=self.expired)
+        except Failure as failure:
+            # A refused launch gives no wrong result: the runtime moves on to another config.
+            if failure.status != "constraints" or refusals_count:
+                self._setup.rig.link.stop("run", idle=False)
+                raise WrongAt(problem.size, failure) from None
+
+    def _climb(self, config: Config, sizes: Iterable[Size], passed: _Passed) -> None:
+        """Up these sizes for as long as the next one is affordable."""
+        measure = Sizes(self._setup.planner, self._size, config).elements
+        steps: list[tuple[float, float]] = []
+        for size in sizes:
+            elements = measure(size)
+            if size in passed.sizes:
+                continue
+            if self.expired() or elements > _MAX_ELEMENTS or _forecast(steps, elements) > _STEP_S:
+                return
+            if (seconds := self._step(config, size)) is None:
+                return
+            steps.append((elements, seconds))
+            passed.sizes.append(size)
+
+    def _step(self, config: Config, size: Size) -> float | None:
+        """The seconds that it took, or None if this is the end of the way."""
+        if not (problem := self._problem(size, config, keep=False)):
+            return None
+        rig, began = self._setup.rig, time.monotonic()
+        keywords = {
+            "expired": self.expired,
+            "deadlines": rig.deadlines._replace(launch=3 * _STEP_S),
+        }
+        try:
+            problem.check(config, again=False, **keywords)  # type: ignore[arg-type]
+            return problem.seconds + time.monotonic() - began
+        except Interrupted:
+            rig.link.stop("run", idle=False)
+        except Failure as failure:
+            if failure.status in ("correctness", "runtime"):
+                self._blame(problem, config, failure, keywords)
+        finally:
+            problem.close()
+        return None
+
+    def _blame(
+        self, problem: Problem, config: Config, failure: Failure, keywords: dict[str, object]
+    ) -> None:
+        """Where the default fails too, the kernel itself has a limit, and no config is to blame."""
+        try:
+            default = self._setup.planner.default(problem.size)
+            problem.check(default, **keywords)  # type: ignore[arg-type]
+        except Failure as also:
+            if also.status in ("correctness", "runtime"):
+                self.wrong_default = self.wrong_default or WrongAt(problem.size, also)
+        except (Interrupted, SpecError):
+            self._setup.rig.link.stop("run", idle=False)
+        else:
+            if config != default and failure.status == "correctness":
+                raise WrongAt(problem.size, failure)
+
+    def _summary(self, config: Config, passed: _Passed, compiled: Sequence[str]) -> Coverage:
+        reach = {}
+        for name, tuned in self._size.items():
+            if isinstance(tuned, int):
+                values = [int(size[name]) for size in passed.sizes]
+                reach[name] = min(values) if name in compiled else 0, max(values)
+        totals = (self._setup.planner.totals(size, config) for size in passed.sizes)
+        return Coverage(reach, tuple(map(max, zip(*totals, strict=True))))
+
+
+def _forecast(steps: Sequence[tuple[float, float]], elements: float) -> float:
+    """The seconds of the next step, if the cost goes on growing as it has."""
+    if not steps:
+        return 0.0
+    (last, seconds), power = steps[-1], 1.0
+    if len(steps) > 1 and last > steps[-2][0] and seconds > 0.05:
+        power = math.log(seconds / steps[-2][1]) / math.log(last / steps[-2][0])
+    return float(seconds * max(elements / last, 1.0) ** min(max(power, 1.0), 2.0))

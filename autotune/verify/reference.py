@@ -1,0 +1,191 @@
+"""What the reference makes of some inputs, and a launch's outputs in the same form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autotune.clock import Expired
+from autotune.errors import SpecError, suggest
+from autotune.launch import OUTPUTS, Slot
+from autotune.opencl.compare import DEFAULT_RTOL, Array
+from autotune.spec.function import Function
+from autotune.trial import Config, Size
+from autotune.verify.child import Unusual
+from autotune.verify.inputs import fitted, scalars_of
+from autotune.verify.setup import Setup
+
+Arrays = dict[str, Array]
+Slots = tuple[Slot, ...]
+_FINISH_S = 5.0, 600.0
+
+
+class Expected(NamedTuple):
+    """By output, or for structs by field, as in `y.mass`."""
+
+    values: Arrays
+    precisions: dict[str, str]
+    """The coarsest float type that each has been through."""
+    masks: Arrays
+    """The elements that do not count."""
+    structs: dict[str, np.dtype[Any]]
+
+
+class Reference:
+    """`stand_in` runs the default config, for a spec that has no reference."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        size: Size,
+        unusual: Unusual | None,
+        stand_in: Callable[[Arrays, Slots], Arrays],
+    ) -> None:
+        self._setup, self._size, self._unusual, self._stand_in = setup, size, unusual, stand_in
+        self._spec = spec = setup.planner.spec
+        self.triples = {
+            arg.name
+            for arg in spec.arrays
+            if arg.role in OUTPUTS and arg.type_at(spec.typed(size))[1] == 3
+        }
+        """The outputs that are 3-vectors, whose fourth lane holds anything."""
+
+    def given_inputs(self, rng: np.random.Generator, expired: Expired) -> Mapping[str, Any]:
+        if not (inputs := self._spec.inputs):
+            return {}
+        own = {"rng": np.random.default_rng(rng.integers(1 << 62))}
+        given = self._setup.functions.call(inputs, self._size, own, expired, self._unusual)
+        if not isinstance(given, Mapping):
+            raise SpecError(f"{inputs.where}: must return a dict of arrays by name")
+        return given
+
+    def expect(self, inputs: Arrays, slots: Slots, expired: Expired) -> Expected:
+        spec, outputs = self._spec, {slot.name: slot for slot in slots if slot.role in OUTPUTS}
+        if reference := spec.reference:
+            # numpy sums halves in half precision.
+            given = {n: a.astype("f") if a.dtype == "float16" else a for n, a in inputs.items()}
+            result = self._setup.functions.call(
+                reference, given | scalars_of(slots), self._size, expired, self._unusual
+            )
+            where, results = reference.where, _by_name(result, list(outputs), reference)
+        else:
+            where, results = spec.where, self._stand_in(inputs, slots)
+        if not spec.finish:
+            _check_names(results, outputs, where)
+        expected = Expected({}, {}, {}, {})
+        for name, value in results.items():
+            if value is not None:
+                self._add(expected, name, value, outputs, where)
+        if not expected.values:
+            raise SpecError(f"{where}: leaves every output unchecked; return at least one")
+        return expected
+
+    def _add(
+        self, expected: Expected, name: str, value: Array, outputs: dict[str, Slot], where: str
+    ) -> None:
+        finish, types = self._spec.finish, {value.real.dtype.name}
+        if value.dtype.names and (finish or value.nbytes == outputs[name].nbytes):
+            expected.structs[name] = value.dtype
+            for path, field in _fields(name, value):
+                self._keep(
+                    expected, path, field, {field.real.dtype.name}, lambda a: _numeric(a, where)
+                )
+            return
+        if finish:
+            types |= {s.dtype for s in outputs.values() if name not in outputs or s.name == name}
+            self._keep(expected, name, value, types, lambda array: _numeric(array, where))
+            return
+        slot = outputs[name]
+
+        def shaped(array: Array) -> Array:
+            array = fitted(array, slot, where)
+            return array[..., :3] if name in self.triples else array
+
+        self._keep(expected, name, value, {*types, slot.dtype}, shaped)
+
+    @staticmethod
+    def _keep(
+        expected: Expected,
+        name: str,
+        value: Array,
+        types: set[str],
+        shaped: Callable[[Array], Array],
+    ) -> None:
+        if type(value) is not np.ndarray and np.ma.is_masked(value):
+            mask = np.ma.getmaskarray(value) * (1 + 1j if value.dtype.kind == "c" else 1)
+            expected.masks[name], value = shaped(mask) != 0, np.ma.filled(value, 0)
+        expected.values[name] = shaped(np.asarray(value))
+        expected.precisions[name] = next((t for t in DEFAULT_RTOL if t in types), "float64")
+
+    def observe(self, config: Config, slots: Slots, arrays: Arrays, expected: Expected) -> Arrays:
+        """A launch's outputs, under the names and in the form of the expected values."""
+        spec, names = self._spec, list(arrays)
+        for name in self.triples - (set() if spec.finish else expected.structs.keys()):
+            arrays[name] = arrays[name][..., :3]
+        if finish := spec.finish:
+            expired = self._setup.clock.allow(*_FINISH_S)
+            result = self._setup.functions.call(
+                finish, arrays | scalars_of(slots), {**config, **self._size}, expired
+            )
+            arrays = _by_name(result, names, finish)
+        for name in expected.structs.keys() & arrays.keys():
+            whole = arrays.pop(name)
+            arrays |= _fields(name, whole if finish else whole.ravel().view(expected.structs[name]))
+        if finish and (missing := expected.values.keys() - arrays.keys()):
+            raise SpecError(f"{finish.where}: gives no '{min(missing)}', as the reference does")
+        where = finish.where if finish else spec.where
+        return {name: _numeric(arrays[name], where) for name in expected.values}
+
+
+def _by_name(result: Any, names: Sequence[str], function: Function) -> dict[str, Any]:
+    """What a reference or a finish step returned, as a dict."""
+    where = function.where
+    if result is None:
+        raise SpecError(f"{where}: returned nothing; return the output, or a dict of outputs")
+    if isinstance(result, Mapping):
+        return dict(result)
+    if not isinstance(result, tuple):
+        return {names[0]: result}
+    if len(result) == len(names):
+        return dict(zip(names, result, strict=True))
+    if len(names) == 1 and len({part is None or part.shape for part in result} - {True}) == 1:
+        return {names[0]: np.stack(result)}
+    raise SpecError(
+        f"{where}: returned a tuple of {len(result)}, but the outputs are: {', '.join(names)}; "
+        "return one array for each, or a dict of them"
+    )
+
+
+def _check_names(results: Mapping[str, Any], outputs: Mapping[str, Slot], where: str) -> None:
+    if unknown := results.keys() - outputs.keys():
+        raise SpecError(f"{where}: '{min(unknown)}' is no output; {suggest(min(unknown), outputs)}")
+    if missing := outputs.keys() - results.keys():
+        raise SpecError(
+            f"{where}: gives no '{min(missing)}'; "
+            "return a dict with each output (None to leave one unchecked)"
+        )
+
+
+def _fields(path: str, array: Array) -> Iterator[tuple[str, Array]]:
+    """The fields that hold numbers. pyopencl gives a 3-vector a fourth, which holds anything."""
+    for name in array.dtype.names or ():
+        if array[name].dtype.names:
+            yield from _fields(f"{path}.{name}", array[name])
+        elif array[name].dtype.kind in "biufc" and (name, len(array.dtype.names or ())) != (
+            "padding0",
+            4,
+        ):
+            yield f"{path}.{name}", array[name]
+
+
+def _numeric(value: Any, where: str) -> Array:
+    array = np.atleast_1d(value)
+    if array.dtype.kind == "c":
+        return np.stack([array.real, array.imag], axis=-1)
+    if array.dtype.kind not in "biuf":
+        raise SpecError(f"{where}: a result must be numbers, not {array.dtype}")
+    if not array.size:
+        raise SpecError(f"{where}: a result is empty")
+    return array

@@ -1,0 +1,261 @@
+"""Running a config under Oclgrind, which sees races and stray accesses that a result may hide."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from pathlib import Path
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+
+from autotune.clock import Clock, Expired
+from autotune.errors import DeviceError
+from autotune.launch import ARRAYS, Launch, Slot
+from autotune.opencl.failure import Failure
+from autotune.trial import Config, Size, show
+from autotune.verify import oclgrind
+from autotune.verify.oclgrind import Report
+from autotune.verify.problem import Problem
+from autotune.worker.link import Item, Link
+from autotune.worker.rig import Deadlines, Interrupted, Rig, connect, list_devices
+
+AFFORDABLE = 20_000
+"""Up to this many elements, every work group is simulated."""
+_LEAST_S, _MOST_S, _GLANCE_S = 2.0, 15.0, 1.5
+"""What a simulation gets, and what one at the real size gets once a small size is clean."""
+_WHOLE_S = 200.0
+"""The time of the first and last group times the groups, up to which all of them are tried."""
+_WATCHED_BYTES = 4 << 20
+"""Looking for races takes 57 bytes for each byte of the buffers."""
+_SENT_BYTES = 1 << 28
+_MAX_LOG = 1 << 25
+_LIMITS = {
+    "OCLGRIND_MAX_ERRORS": 20_000,
+    "OCLGRIND_MAX_WGSIZE": 1 << 16,
+    "OCLGRIND_LOCAL_MEM_SIZE": 1 << 26,
+    "OCLGRIND_CONSTANT_MEM_SIZE": (1 << 31) - 1,
+    "OCLGRIND_GLOBAL_MEM_SIZE": (1 << 31) - 1,
+}
+_UNDERSTOOD = re.compile(
+    r"-[DUI]|-include|-cl-(std=CL(1|2\.0)|single-prec|denorms|mad|no-signed|unsafe|finite|fast-rel)"
+)
+_numbers = itertools.count()
+
+
+class Seen(Enum):
+    """How much of a config Oclgrind has seen."""
+
+    NOTHING = auto()
+    """It is not installed."""
+    PART = auto()
+    """It could not build the kernel, or did not finish."""
+    ENOUGH = auto()
+
+
+@dataclass(frozen=True)
+class Simulation:
+    seen: Seen
+    summary: str
+
+
+class Part(Enum):
+    """Of a launch."""
+
+    ALL = ""
+    ENDS = " in the first and last group"
+    START = " in the first group"
+    """On the start of each buffer, as looking for races in all of it would take too much memory."""
+
+
+class _Look(NamedTuple):
+    problem: Problem
+    part: Part
+    expired: Expired
+    races: bool = True
+
+
+class _Run(NamedTuple):
+    look: _Look
+    reports: list[Report]
+    trouble: str
+    """Why it did not finish."""
+    seconds: float
+
+
+class Sanitizer:
+    def __init__(self) -> None:
+        self._link: Link | None = None
+        self._absence = "it is not installed"
+        self._env = {name: str(limit) for name, limit in _LIMITS.items()}
+        if driver := oclgrind.driver():  # another driver could crash or hang the worker
+            self._env |= {"OCL_ICD_VENDORS": str(driver), "OCL_ICD_FILENAMES": ""}
+
+    @cached_property
+    def _rig(self) -> Rig | None:
+        self._link = connect()
+        try:
+            devices = list_devices(self._link, self._env)
+        except DeviceError as problem:
+            self._absence = str(problem) if "OCL_ICD_VENDORS" in self._env else self._absence
+            return None
+        finally:
+            self._link.stop("run", idle=True)
+        rigs = (Rig(self._link, at, d) for at, d in enumerate(devices) if d.kind == "simulator")
+        return next(rigs, None)
+
+    def is_there(self) -> bool:
+        return self._rig is not None
+
+    def examine(
+        self, real: Problem, small: Sequence[Problem], config: Config, clock: Clock
+    ) -> Simulation:
+        """Raises `Failure` for a fault. `small` are problems at which the device is right."""
+        if not self._rig:
+            return Simulation(Seen.NOTHING, f"not run: Oclgrind cannot be used: {self._absence}")
+        launch, watched = _for_oclgrind(real.launch(config)), Event()
+        nbytes = sum(slot.nbytes for slot in launch.slots if slot.role in ARRAYS)
+        patience, glance = clock.allow(_LEAST_S, _MOST_S), clock.allow(0, _GLANCE_S)
+
+        def second_look() -> bool:
+            return patience() or (watched.is_set() and glance())
+
+        looks = [_Look(problem, Part.ALL, patience) for problem in small]
+        races = nbytes <= _WATCHED_BYTES * (1 if small else 4)
+        if nbytes <= _SENT_BYTES:
+            looks.append(_Look(real, Part.ENDS, second_look, races))
+        # A small size may have too few tiles for a loop to come round to its missing barrier.
+        if not races and (not small or "barrier" in real.planner.spec.source):
+            looks.append(_Look(real, Part.START, second_look))
+
+        def take(look: _Look) -> _Run:
+            run = self._simulate(look, config)
+            if look.part is Part.ALL and not run.trouble:
+                watched.set()
+            return run
+
+        with ThreadPoolExecutor(len(looks) or 1) as pool:
+            runs = list(pool.map(take, looks))
+        groups = math.prod(launch.global_size) / math.prod(launch.local_size or ())
+        if not small and races and not runs[0].trouble and runs[0].seconds * groups < _WHOLE_S:
+            runs.append(take(_Look(real, Part.ALL, clock.allow(_LEAST_S / 4, _LEAST_S))))
+        for run in runs:
+            _complain(run, real.size)
+        return _summary(runs)
+
+    def reject_strays(self, problem: Problem, config: Config, clock: Clock) -> None:
+        """For a config that is to be lent: any fault at this size counts."""
+        if self._rig:
+            look = _Look(problem, Part.ALL, clock.allow(_LEAST_S / 4, _LEAST_S))
+            _complain(self._simulate(look, config), problem.size)
+
+    def _simulate(self, look: _Look, config: Config) -> _Run:
+        rig, problem = self._rig, look.problem
+        spec, launch = problem.planner.spec, _for_oclgrind(problem.launch(config))
+        assert rig
+        slots = tuple(_crop(slot) if look.part is Part.START else slot for slot in launch.slots)
+        given = [slot for slot in slots if slot.name in problem.inputs]
+        blobs = [problem.inputs[s.name].reshape(-1).view(np.uint8)[: s.nbytes] for s in given]
+        item = Item(f"inputs:{next(_numbers)}", {"names": [slot.name for slot in given]}, blobs)
+        task = rig.task(
+            oclgrind.plain_source(spec.source), spec.kernel, launch._replace(slots=slots)
+        )
+        began, trouble = time.monotonic(), ""
+        with tempfile.TemporaryDirectory() as folder:
+            (log := Path(folder, "log")).touch()
+            env = self._env | {
+                "OCLGRIND_LOG": str(log),
+                "OCLGRIND_QUICK": str(int(look.part is not Part.ALL)),
+            }
+            env["OCLGRIND_DATA_RACES"] = str(int(look.races))
+            try:
+                limits = Deadlines(launch=2 * _MOST_S)
+                run = rig.request(
+                    "simulate", item.key, env=env, deadlines=limits, inputs=item, task=task
+                )
+                rig.result(run, lambda: look.expired() or log.stat().st_size > _MAX_LOG)
+            except Interrupted:
+                trouble = "it was too slow"
+            except Failure as failure:
+                lines = str(failure).splitlines() or [failure.status]
+                trouble = next((line for line in lines if "error" in line), lines[0])
+            finally:
+                rig.link.drop(item.key)
+                rig.link.stop(item.key, idle=True)  # it reads its settings once
+            text = log.read_text(errors="replace")
+        if fatal := re.search(r"FATAL ERROR.*\n(.*)", text):
+            trouble = fatal[1].strip()
+        elif "suppressing further errors" in text:
+            trouble = "there were too many reports to read"
+        return _Run(
+            look, list(oclgrind.faults(text, spec.source)), trouble, time.monotonic() - began
+        )
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+
+
+def _complain(run: _Run, tuned: Size) -> None:
+    look, reports = run.look, run.reports
+    if look.part is Part.START:
+        reports = [report for report in reports if report.in_first_group]
+        lost = any(report.stray for report in reports)  # then it has worked on other data
+        reports = [report for report in reports if not report.stray and (report.local or not lost)]
+    elif look.problem.size != tuned:  # it may be meant for whole tiles, as the tuned size has
+        reports = [report for report in reports if not report.stray]
+    if reports:
+        message = f"Oclgrind{_at(look.problem.size)}: {reports[0].what}{reports[0].line}"
+        raise Failure("correctness", message, family=True)
+
+
+def _at(size: Size) -> str:
+    return f" at {show(size)}" * bool(size)
+
+
+def _summary(runs: Sequence[_Run]) -> Simulation:
+    done = [run.look for run in runs if not run.trouble]
+    if not any(look.races for look in done):
+        trouble = next((run.trouble for run in runs if run.trouble), "it has no small size")
+        return Simulation(Seen.PART, f"not finished: under Oclgrind, {trouble}")
+    places = {_at(look.problem.size): look.part for look in sorted(done, key=_fullness)}
+    words = (part.value + place for place, part in reversed(places.items()))
+    return Simulation(Seen.ENOUGH, f"clean under Oclgrind{', and'.join(words)}")
+
+
+def _fullness(look: _Look) -> int:
+    return -list(Part).index(look.part)
+
+
+def group_of(launch: Launch) -> tuple[int, ...]:
+    """Left to choose, Oclgrind takes groups of one work item, which have no races to find."""
+    limits = (64,) if len(launch.global_size) == 1 else (16, 4, 2)
+    return launch.local_size or tuple(
+        max(group for group in range(1, limit + 1) if items % group == 0)
+        for items, limit in zip(launch.global_size, limits, strict=False)
+    )
+
+
+def _for_oclgrind(launch: Launch) -> Launch:
+    """Without the settings and options that belong to the real device's driver."""
+    launch, group = launch.without_arm(), group_of(launch)
+    options = [option.replace("=CL3.0", "=CL2.0") for option in launch.options]
+    options = [re.sub(r'^"(-D\w+=)(.*)"$', r'\1"\2"', option) for option in options]
+    if any(items % step for items, step in zip(launch.global_size, group, strict=True)):
+        options.append("-cl-std=CL2.0")
+    return launch._replace(options=tuple(filter(_UNDERSTOOD.match, options)), local_size=group)
+
+
+def _crop(slot: Slot) -> Slot:
+    if slot.role not in ARRAYS or slot.image or slot.nbytes <= _WATCHED_BYTES // 2:
+        return slot
+    return slot._replace(dtype="uint8", shape=(_WATCHED_BYTES // 2,))

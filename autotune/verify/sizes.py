@@ -1,0 +1,177 @@
+"""Other sizes for a config: smaller ones to examine it at, and those to try before it is lent."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from random import Random
+
+import numpy as np
+
+from autotune.errors import SpecError
+from autotune.launch import ARRAYS
+from autotune.spec.expr import truth
+from autotune.spec.plan import Planner
+from autotune.trial import Config, Size
+
+_SMALL = 16
+"""A number up to this is more likely a filter's width or a count of channels than an extent."""
+_SEARCHED = 1 << 15
+_RAGGED = ((4099, 1031, 1543), (131, 67, 101), (37, 29, 67), (13, 11, 19), (5, 7, 3))
+_RAGGED_ELEMENTS = 1 << 17
+_REMAINDERS = {1: 128, 2: 64, 3: 32}
+"""How many values of each number are tried in a row, at least, by the launch's dimensions."""
+_MAX_REMAINDERS = 512
+_PAST_A_GROUP = 12
+_MAX_BUILDS = 8
+_TOTALS = [(1 << bits) * 17 // 16 for bits in range(12, 25, 2)]
+"""Past the end of a 16-bit index, and of a 24-bit or a float one."""
+_LENGTHS = [(1 << bits) * 17 // 16 for bits in (8, 12, 14, 16)]
+
+
+class Sizes:
+    """The sizes around a tuned one at which the spec allows one config."""
+
+    def __init__(self, planner: Planner, tuned: Size, config: Config) -> None:
+        self._planner, self.tuned, self._config = planner, tuned, config
+        self.numbers = {name: value for name, value in tuned.items() if isinstance(value, int)}
+        self._extents = [name for name, value in self.numbers.items() if value > _SMALL]
+
+    def valid(self, size: Size, name: str, start: int, count: int = _SEARCHED) -> list[int]:
+        """Which of the values of one number, from `start` up, the spec allows."""
+        values = np.arange(start, start + count, dtype=float)
+        scope = self._planner.scope(size, self._config) | {name: values}
+        allowed = np.ones(count, bool)
+        for _, rule in self._planner.rules:
+            if name in rule.names:
+                allowed &= truth(rule(scope))
+        return [start + at for at in np.flatnonzero(allowed)[:_MAX_REMAINDERS].tolist()]
+
+    def near(self, wishes: Mapping[str, int], size: Size | None = None) -> Size:
+        """Move each number, from a valid size, to the first valid value from its wish up."""
+        size = dict(size or self.tuned)
+        for name, wish in wishes.items():
+            found = self.valid(size, name, wish, 64) or self.valid(size, name, wish)
+            size[name] = found[0] if found else size[name]
+        return size
+
+    def allows(self, size: Size) -> bool:
+        return not self._planner.broken_rule(size, self._config)
+
+    def elements(self, size: Size) -> float:
+        """Of the largest array."""
+        with suppress(SpecError):  # a scalar overflows
+            slots = self._planner.launch(size, self._config).slots
+            return max(math.prod(slot.shape) for slot in slots if slot.role in ARRAYS)
+        return math.inf
+
+    def periods(self, name: str) -> tuple[int, int]:
+        """How far a number goes in one work item, and in one work group."""
+        planner = self._planner
+        scope = planner.scope(self.tuned, self._config)
+        local, item, group = planner.launch(self.tuned, self._config).local_size, 1, 1
+        step = 3 << 20  # long and round, so that the expression's own rounding drops out
+        for axis, items in enumerate(planner.spec.global_size):
+            slope = (items(scope | {name: scope[name] + step}) - items(scope)) / step
+            if 0 < slope <= 1:
+                item = math.lcm(item, round(1 / slope))
+                group = math.lcm(group, round((local[axis] if local else 4) / slope))
+        return item, group
+
+    def miniature(self) -> Size:
+        """Two work groups or so, with the tuned size's remainders, so that the same paths run."""
+        wishes = {}
+        for name, value in self.numbers.items():
+            period = self.periods(name)[1]
+            period = math.lcm(period, 64 if len(self.numbers) == 1 else 4 if period > 1 else _SMALL)
+            if value > 2 * period:
+                wishes[name] = period + (value % period or period)
+        return self.near(wishes)
+
+    def speck(self) -> Size:
+        """A ragged size that a simulator can afford. Not prime, so that it splits into groups."""
+        return self._first_within(((1035, 35), (21, 35), (5, 9, 35), (9, 5, 3)), 20_000)
+
+    def ragged(self) -> Size:
+        return self._first_within(_RAGGED, _RAGGED_ELEMENTS)
+
+    def _first_within(self, choices: tuple[tuple[int, ...], ...], elements: int) -> Size:
+        for values in choices[min(max(len(self._extents) - 1, 0), len(choices) - 1) :]:
+            size = self.near({n: values[at % len(values)] for at, n in enumerate(self._extents)})
+            if self.elements(size) <= elements:
+                break
+        return size
+
+    def halved(self, elements: float) -> Size:
+        """The tuned size, with fewer work items first: the length of each one's loops matters."""
+        spread = set().union(*(part.names for part in self._planner.spec.global_size))
+        size, compiled = self.tuned, self._planner.spec.compiled_sizes
+        for names in (spread - compiled, self.numbers.keys() - compiled, self.numbers.keys()):
+            left = [name for name in self.numbers if name in names]
+            while left and self.elements(size) > elements:
+                value = int(size[name := max(left, key=lambda name: size[name])])
+                smaller = self.near({name: value // 2}, size) if value > _SMALL else size
+                if int(smaller[name]) >= value:
+                    left.remove(name)
+                else:
+                    size = smaller
+        return size
+
+    def is_compiled(self, name: str) -> bool:
+        """Whether nearly each value of a number is a build of its own."""
+        planner = self._planner
+        if name in planner.spec.compiled_sizes:
+            return True
+        if not any(name in define.names for define in planner.spec.defines.values()):
+            return False
+        sizes = (self.tuned | {name: value} for value in self.valid(self.tuned, name, 1)[:256:3])
+        return len({planner.options(size, self._config) for size in sizes}) > _MAX_BUILDS
+
+    def remainders(self, name: str, around: Size, free: list[str]) -> Iterator[Size]:
+        """Every value of one number up to twice a work item's share, and some past a whole group.
+
+        The other `free` numbers are small and vary, so that their remainders meet in many ways.
+        """
+        item, group = self.periods(name)
+        count = min(
+            max(_REMAINDERS[len(self._planner.spec.global_size)], 2 * item), _MAX_REMAINDERS
+        )
+        values = self.valid(around, name, 1)
+        values = [value for value in values if value <= count] or values[:1]
+        rng = Random(name)
+        past = [group - 1, group, group + 1, 2 * group, 3 * group + 1]
+        past += [rng.randrange(group, 2 * group) for _ in range(_PAST_A_GROUP)]
+        smallest = {other: self.valid(around, other, 1)[:8] for other in free if other != name}
+        for value in dict.fromkeys([*values, *(v for v in past if v > count)]):
+            rng = Random(f"{name}{value}")
+            size = around | {other: rng.choice(some) for other, some in smallest.items() if some}
+            if not self.allows(size := size | {name: value}):
+                size = self.near({name: value}, around)
+            if value <= count or self.elements(size) <= _RAGGED_ELEMENTS:
+                yield size
+
+    def neighbours(self, name: str, around: Size) -> list[int]:
+        """The few valid values next to the tuned one, for a number that is compiled in."""
+        tuned = self.numbers[name]
+        below = [v for v in self.valid(around, name, max(1, tuned - 64), 64) if v < tuned]
+        above = self.valid(around, name, tuned + 1, min(tuned + 1, 64))
+        return [*below[-2:], *above[:2]]
+
+    def longer(self, name: str, free: list[str]) -> Iterator[Size]:
+        """One number ever larger, and the others small."""
+        small = self.near({other: 3 for other in free if other != name}, self.ragged())
+        for length in sorted({*_LENGTHS, 2 * self.numbers[name] + 1}):
+            if length > self.numbers[name]:
+                yield self.near({name: length + 1}, small)
+
+    def larger(self, free: list[str]) -> Iterator[Size]:
+        """The tuned size in ever larger, ragged versions."""
+        names = [name for name in free if name in self._extents] or free
+        tuned = self.elements(self.tuned)
+        doubled = self.elements(self.near({name: 2 * self.numbers[name] for name in names}))
+        degree = max(1.0, math.log2(min(doubled / tuned, 2.0 ** (3 * len(names)))))
+        for total in _TOTALS if names else ():
+            if total > tuned:
+                factor = (total / tuned) ** (1 / degree)
+                yield self.near({name: int(factor * self.numbers[name]) + 1 | 1 for name in names})
