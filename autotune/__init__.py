@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from autotune.spec.inline import from_source
     from autotune.tuning import tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AutotuneError",
     "NotTunedError",

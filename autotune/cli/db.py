@@ -129,7 +129,7 @@ def merge_driver(files: tuple[Path, Path, Path]) -> None:
     """Merge one file for git.
 
     \b
-    echo 'tuning_db/**/*.yaml merge=autotune' >> .gitattributes
+    echo '**/tuning_db/**/*.yaml merge=autotune' >> .gitattributes
     git config merge.autotune.driver 'autotune db merge-driver %O %A %B'
     """
     from autotune.db.merge import merge_for_git

@@ -117,7 +117,7 @@ def main() -> None:
     sys.dont_write_bytecode = True  # it can miss an edit made within the same second
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     # A float beyond an integer's range has no right conversion, so such data proves nothing.
-    warnings.filterwarnings("ignore", "invalid value encountered")
+    warnings.filterwarnings("ignore", ".* encountered in ")
     warnings.filterwarnings("error", "invalid value encountered in cast")
     watch, functions = _Watch(), dict[str, Function]()
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
