@@ -69,7 +69,7 @@ def test_two_clones_tune_commit_and_merge(tmp_path, monkeypatch):
     ours, theirs = tmp_path / "ours", tmp_path / "theirs"
     (ours / "tuning_db").mkdir(parents=True)
     (ours / "tuning_db/.keep").touch()
-    (ours / ".gitattributes").write_text("tuning_db/**/*.yaml merge=autotune\n")
+    (ours / ".gitattributes").write_text("**/tuning_db/**/*.yaml merge=autotune\n")
     write_spec(ours)
     git(ours, "init", "-q")
     commit(ours)
