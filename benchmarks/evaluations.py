@@ -29,13 +29,29 @@ from autotune.trial import Config
 TRIALS = 400
 
 
-def evaluations(recording: Recording, seed: int, hints: Sequence[Sequence[Config]] = ()) -> int:
+def goal_ms(recording: Recording) -> float:
+    """The slowest time within 5% of the optimum."""
+    return 1.05 * float(np.nanmin(recording.measures[:, 0]))
+
+
+def fastest(recording: Recording, count: int) -> list[Config]:
+    order = np.argsort(recording.measures[:, 0], kind="stable")[:count]
+    return [recording.space.config(row) for row in recording.space.rows[order]]
+
+
+def evaluations(
+    recording: Recording, seed: int, warm_starts: Sequence[Sequence[Config]] = ()
+) -> int:
     # No device is known to be the most relevant, so each seed meets them in another order.
-    hints = random.Random(seed).sample(hints, len(hints))
+    warm_starts = random.Random(seed).sample(warm_starts, len(warm_starts))
     search = Search(
-        recording.space, Replayer(recording), Budget("auto", TRIALS, seed=seed), hints=hints
+        recording.space,
+        Replayer(recording),
+        Budget("auto", TRIALS, seed=seed),
+        warm_starts=warm_starts,
     )
-    hits = (count for count, trial in enumerate(search.run(), 1) if recording.near_best(trial))
+    goal = goal_ms(recording)
+    hits = (count for count, t in enumerate(search.run(), 1) if t.time_ms and t.time_ms <= goal)
     return next(hits, TRIALS + 1)
 
 
@@ -68,17 +84,17 @@ def main() -> None:
     ours: dict[str, dict[str, float]] = {"cold": {}, "warm": {}}
     print(f"{'space':28}{'cold':>8}{'misses':>8}{'warm':>8}{'misses':>8}")
     for name in recordings if options.all else peer:
-        hints = [
-            [trial.config for trial in recording.fastest(5)]
+        warm_starts = [
+            fastest(recording, 5)
             for other, recording in recordings.items()
             if other != name and other.split("__")[0] == name.split("__")[0]
         ]
         line = f"{name:28}"
-        for start, given in {"cold": [], "warm": hints}.items():
+        for start, given in {"cold": [], "warm": warm_starts}.items():
             counts = [evaluations(recordings[name], seed, given) for seed in range(options.seeds)]
             ours[start][name] = median(counts)
             line += f"{median(counts):8.1f}{sum(count > TRIALS for count in counts):8}"
-        print(line + ("" if hints else "  (no other device, so warm is cold)"), flush=True)
+        print(line + ("" if warm_starts else "  (no other device, so warm is cold)"), flush=True)
 
     for group in dict.fromkeys(sets.values()):
         names = [name for name in peer if sets[name] == group]

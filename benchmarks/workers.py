@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import argparse
 import heapq
+import math
 import tempfile
 import threading
 import time
@@ -19,6 +20,8 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import geometric_mean, median
+
+import numpy as np
 
 from autotune.search.recording import Recording, read_recording
 from autotune.search.replay import Replayer
@@ -74,13 +77,14 @@ def race(recording: Recording, workers: int, seed: int, storage: str | None) -> 
     searches = [Search(recording.space, d, budget, storage=storage, name=name) for d in devices]
     tried: list[Trial] = []
     ends: list[float] = []
+    goal_ms = 1.05 * np.nanmin(recording.measures[:, 0])
 
     def work(device: Device, search: Search, turn: threading.Event) -> None:
         device.resume(turn)
         try:
             for trial in search.run():
                 tried.append(trial)
-                if ends or recording.near_best(trial) or len(tried) >= 2 * TRIALS:
+                if ends or (trial.time_ms or math.inf) <= goal_ms or len(tried) >= 2 * TRIALS:
                     break
             ends.append(device.elapsed())
         finally:

@@ -1,7 +1,4 @@
-"""Configs as numbers for the model, and what is believed of them before any trial.
-
-Only a param's values are used, never its name. Variances are in units of the scores' variance.
-"""
+"""Configs as numbers for the model, and beliefs about them, from values and never from names."""
 
 from __future__ import annotations
 
@@ -12,18 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.search.ledger import Ledger
+from autotune.search import constants as c
+from autotune.search.history import History
 from autotune.spec.space import Rows
 from autotune.trial import Value
 
 Floats = NDArray[np.float32]
-
-_MAX_LEVELS = 32
-_MAX_PAIRED = 16
-_FADE = 50
-"""After this many trials, beliefs count for half."""
-_HINT_BELIEF = 2.0
-_GROUP_OCTAVES = np.array([2, 5, 7, 10], np.float32)
+_GROUP_OCTAVES = np.array(c.GROUP_OCTAVES, np.float32)
 
 
 @dataclass(frozen=True)
@@ -65,10 +57,12 @@ def squared_distances(a: NDArray[np.floating], b: NDArray[np.floating]) -> NDArr
 def _logs(values: Sequence[Value]) -> NDArray[np.float64] | None:
     """Octaves, with NULL in the middle; None for words."""
     numbers = [value for value in values if value is not None]
-    if not numbers or any(isinstance(value, str) for value in numbers):
+    if not numbers or not all(isinstance(v, int | float) and abs(v) < 1e300 for v in numbers):
         return None
     table = np.array(values, float)
-    lowest = np.nanmin(table)
+    lowest, steps = np.nanmin(table), np.diff(table)
+    if len(steps) >= c.MAX_LEVELS and min(lowest, steps[0]) < 1 and np.ptp(steps) < steps[0] / 99:
+        return np.linspace(*c.LINEAR_OCTAVES, len(table))  # a fine, even range holds no sizes
     logs = np.log2(table if lowest > 0 else table - lowest + 1)
     return np.asarray(np.nan_to_num(logs, nan=np.nanmedian(logs)))
 
@@ -76,33 +70,34 @@ def _logs(values: Sequence[Value]) -> NDArray[np.float64] | None:
 def _traits(values: Sequence[Value], local: bool) -> list[_Trait]:
     count, logs = len(values), _logs(values)
     if count <= 2:
-        return [_Trait(np.arange(count)[:, None] * 1.0, 0.22, 0.03)] * (count - 1)
-    levels = np.eye(min(count, _MAX_LEVELS))[np.arange(count) % _MAX_LEVELS]
+        return [_Trait(np.arange(count)[:, None] * 1.0, *c.SWITCH)] * (count - 1)
+    levels = np.eye(min(count, c.MAX_LEVELS))[np.arange(count) % c.MAX_LEVELS]
     if logs is None or not np.ptp(logs):
-        return [_Trait(levels, 0.2, 0.15)]
+        return [_Trait(levels, *c.WORD)]
     null = np.array([value is None for value in values])
     scaled = ((logs - logs.min()) / np.ptp(logs))[:, None]
     # A short range is mostly a tile, a vector width or an unrolling: more tends to be faster.
-    short = not local and (count <= 4 or np.ptp(logs) <= 3)
+    short = not local and (count <= c.SHORT_VALUES or np.ptp(logs) <= c.SHORT_OCTAVES)
     traits = [
-        _Trait(scaled, 4.5, 0.3, 0.5 * short),
-        _Trait(4 * (scaled - 0.5) ** 2, 0, 0.05),
-        _Trait(levels, 0.12, 0.03),
+        _Trait(scaled, *c.MAGNITUDE, c.SHORT_BELIEF * short),
+        _Trait(4 * (scaled - 0.5) ** 2, *c.CURVATURE),
+        _Trait(levels, *c.LEVEL),
     ]
     # Hardware comes in powers of two, and the larger the value the more that matters.
     power = (logs == logs.round()) | null
     if power.any() and not power.all():
-        traits.append(_Trait(power[:, None] * 1.0, 1.0, 0.15, 1.3 if logs.max() > 4 else 0.6))
+        belief = c.LARGE_POWER_BELIEF if logs.max() > c.LARGE_OCTAVES else c.POWER_BELIEF
+        traits.append(_Trait(power[:, None] * 1.0, *c.POWER_OF_TWO, belief))
     if null.any():
-        traits.append(_Trait(null[:, None] * 1.0, 0.5, 0.1))
+        traits.append(_Trait(null[:, None] * 1.0, *c.NULL))
     return traits
 
 
 class Features:
     """Encodes rows. Columns come in groups; the model learns one weight for each group."""
 
-    def __init__(self, ledger: Ledger, hints: Sequence[Rows]) -> None:
-        space, self._ledger = ledger.space, ledger
+    def __init__(self, history: History, warm_starts: Sequence[Rows]) -> None:
+        space, self._history = history.space, history
         self._tables: list[Points] = []
         places: list[tuple[float, int]] = []
         effects: list[tuple[float, int]] = []
@@ -118,28 +113,28 @@ class Features:
             for column, values in enumerate(space.values)
             if (found := _logs(values)) is not None and np.ptp(found) and 0 not in values
         }
-        widest = sorted(logs, key=lambda column: -np.ptp(logs[column]))[:_MAX_PAIRED]
+        widest = sorted(logs, key=lambda column: -np.ptp(logs[column]))[: c.MAX_PAIRED]
         self._logs = {column: logs[column] for column in widest}
         unit = np.eye(len(widest))
         pairs = [a + sign * b for a, b in itertools.combinations(unit, 2) for sign in (1, -1)]
-        effects += [(0.5 / max(len(unit), 1), 1)] * len(pairs)
+        effects += [(c.PAIRS_EFFECT / max(len(unit), 1), 1)] * len(pairs)
         local = np.array([space.names[column] in space.local_names for column in widest], float)
         totals = [np.ones(len(unit)), *([local, 1 - local] if local.any() else [])]
-        places += [(0.09, 1)] * len(totals)
+        places += [(c.TOTAL_PLACE, 1)] * len(totals)
         self._mixes = np.array([*totals, *pairs], np.float32).T
         self._totals = len(totals)
-        sample = ledger.listed(np.arange(0, len(space.rows), len(space.rows) // 1000 + 1))
+        sample = history.listed(np.arange(0, len(space.rows), len(space.rows) // 1000 + 1))
         mixed = self._mixed(sample)
-        self._centre, self._spread = mixed.mean(axis=0), mixed.std(axis=0).clip(min=0.25)
+        self._centre, self._spread = mixed.mean(axis=0), mixed.std(axis=0).clip(min=c.LEAST_SPREAD)
         self._grouped = bool(local.any())
-        effects += [(0.15, 4)] * self._grouped
+        effects += [(c.GROUP_EFFECT, len(c.GROUP_OCTAVES))] * self._grouped
 
-        effects += [(0.7, 1)] * len(hints)
+        effects += [(c.WARM_EFFECT, 1)] * len(warm_starts)
         self.place_priors, self.place_groups = _groups(places)
         self.effect_priors, self.effect_groups = _groups(effects)
-        self._hint_scale = np.sqrt(1.5 * self.place_priors[self.place_groups], dtype=np.float32)
-        self._hints: list[Floats] = []
-        self._hints = [self(rows).place * self._hint_scale for rows in hints]
+        self._reach = np.sqrt(c.WARM_SHARPNESS * self.place_priors[self.place_groups], dtype="f4")
+        self._warm: list[Floats] = []
+        self._warm = [self(rows).place * self._reach for rows in warm_starts]
 
     def _mixed(self, rows: Rows) -> Floats:
         logs = np.empty((len(self._logs), len(rows)), np.float32)
@@ -152,19 +147,19 @@ class Features:
         mixed = (self._mixed(rows) - self._centre) / self._spread
         place = np.hstack([*(part.place for part in parts), mixed[:, : self._totals]])
         effects = [part.effects for part in parts]
-        effects.append(np.exp(-0.5 * mixed[:, self._totals :] ** 2) - 0.7)
+        effects.append(np.exp(-0.5 * mixed[:, self._totals :] ** 2) - c.PAIR_MEAN)
         belief = np.zeros(len(rows), np.float32) + sum(part.belief for part in parts)
         if self._grouped:
             # Drivers choose about 128 work items for NULL, and few kernels want far from that.
-            sizes = self._ledger.groups(rows)
-            octaves = np.log2(np.where(sizes > 0, sizes, 128), dtype=np.float32)[:, None]
-            effects.append(np.exp(-0.125 * (octaves - _GROUP_OCTAVES) ** 2))
-            belief += effects[-1][:, 2]
-        for hinted in self._hints:
-            likeness = matern(squared_distances(place * self._hint_scale, hinted)).mean(axis=1)
-            effects.append(likeness[:, None] - 0.3)
-            belief += likeness * (_HINT_BELIEF / len(self._hints))
-        belief /= 1 + (self._ledger.count / _FADE) ** 2
+            sizes = self._history.groups(rows)[:, None]
+            octaves = np.log2(np.where(sizes > 0, sizes, 2**c.BEST_GROUP_OCTAVE), dtype=np.float32)
+            effects.append(np.exp(-c.GROUP_SHARPNESS * (octaves - _GROUP_OCTAVES) ** 2))
+            belief += effects[-1][:, c.GROUP_OCTAVES.index(c.BEST_GROUP_OCTAVE)]
+        for warm in self._warm:
+            likeness = matern(squared_distances(place * self._reach, warm)).mean(axis=1)
+            effects.append(likeness[:, None] - c.WARM_MEAN)
+            belief += likeness * (c.WARM_BELIEF / len(self._warm))
+        belief /= 1 + (self._history.count / c.FADE) ** 2
         return Points(place, np.hstack(effects), belief)
 
 

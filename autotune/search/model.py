@@ -7,16 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from autotune.search import constants as c
 from autotune.search.features import Features, Floats, Points, matern, squared_distances
 
 Doubles = NDArray[np.float64]
-
-_OFFSET_VARIANCE = 1.5
-_LEAST_NOISE = 1e-3
-_DOUBT = 0.5
-"""How many deviations below its forecast a running config is taken to score."""
-_MARGIN = 0.33
-"""Gains smaller than this, in the scores' deviations, are not looked for."""
 
 
 def scores(times: Doubles) -> Doubles:
@@ -24,10 +18,19 @@ def scores(times: Doubles) -> Doubles:
     timed = np.isfinite(times)
     if not timed.any():
         return np.zeros(len(times))
+    times = times.clip(min=1e-9)
     speeds = (times.min() / np.minimum(times, times[timed].max())) ** 2
-    if np.ptp(speeds) < 0.1:
+    if np.ptp(speeds) < c.FLAT_SPEEDS:
         speeds *= timed  # else a failure would pass for as good as the best
     return np.asarray((speeds - speeds.mean()) / (speeds.std() + 1e-9))
+
+
+def loss_scores(losses: Doubles) -> Doubles:
+    """For an objective of any sign and offset: the median counts as twice as slow as the best."""
+    if len(finite := losses[np.isfinite(losses)]):
+        gaps = finite - finite.min()
+        losses = 1 + abs(losses - finite.min()) / (np.median(gaps) or gaps.max() or 1)
+    return scores(losses)
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class _Kernel:
         near = matern(squared_distances(a.place * self.scales, b.place * self.scales))
         near *= self.amplitude
         near += a.effects @ (b.effects * self.variances).T
-        return np.asarray(near + _OFFSET_VARIANCE, np.float32)
+        return np.asarray(near + c.OFFSET_VARIANCE, np.float32)
 
     def whitener(self, points: Points) -> Doubles:
         """The inverse of the Cholesky factor of these points' covariance."""
@@ -68,7 +71,7 @@ def _invert_lower(lower: NDArray[np.floating]) -> Doubles:
 
 def _residuals(points: Points, observed: Doubles) -> Doubles:
     residuals = observed - points.belief[: len(observed)]
-    return np.asarray(residuals - residuals.mean() - 0.2)
+    return np.asarray(residuals - residuals.mean() - c.OPTIMISM)
 
 
 class Model:
@@ -77,10 +80,12 @@ class Model:
     def __init__(self, features: Features) -> None:
         self._features = features
         places, effects = features.place_priors, features.effect_priors
-        self._prior = np.log(np.r_[places, effects, 0.9, 0.015])
-        self._slack = np.r_[np.full(len(places), 1.7), np.full(len(effects), 1.35), 1, 1] ** 2
+        self._prior = np.log(np.r_[places, effects, c.AMPLITUDE, c.NOISE])
+        self._slack = (
+            np.repeat([c.PLACE_SLACK, c.EFFECT_SLACK, 1], [len(places), len(effects), 2]) ** 2
+        )
         self._logs = self._prior.copy()
-        self._steps = np.full(len(self._prior), 0.25)
+        self._steps = np.full(len(self._prior), c.FIRST_STEP)
         self._slope = np.zeros(len(self._prior))
 
     def kernel(self) -> _Kernel:
@@ -89,7 +94,7 @@ class Model:
             np.sqrt(weights[features.place_groups]),
             weights[len(features.place_priors) + features.effect_groups],
             float(weights[-2]),
-            float(weights[-1]) + _LEAST_NOISE,
+            float(weights[-1]) + c.LEAST_NOISE,
         )
 
     def fit(self, points: Points, observed: Doubles) -> None:
@@ -112,7 +117,8 @@ class Model:
             kernel.noise * surprise.trace() / 2,
         ]
         slope -= (self._logs - self._prior) / self._slack
-        self._steps = (self._steps * np.where(slope * self._slope > 0, 1.2, 0.6)).clip(0.05, 0.5)
+        self._steps *= np.where(slope * self._slope > 0, c.STEP_GROWTH, c.STEP_SHRINKAGE)
+        self._steps = self._steps.clip(*c.STEP_RANGE)
         self._logs += np.sign(slope) * np.minimum(self._steps, np.abs(slope) * self._slack)
         self._slope = slope
 
@@ -132,14 +138,14 @@ class Forecast:
             whitener = kernel.whitener(known).astype(np.float32)
             self._explained = kernel.between(candidates, known) @ whitener.T
         count = len(observed)
-        self._mean = candidates.belief - _DOUBT * self._explained[:, count:].sum(axis=1)
+        self._mean = candidates.belief - c.DOUBT * self._explained[:, count:].sum(axis=1)
         if count:
             residuals = _residuals(known, observed).astype(np.float32)
             whitened = whitener[:count, :count] @ residuals
             self._mean += self._explained[:, :count] @ whitened
             self._best = (residuals + known.belief[:count]).max()
         self._variance = candidates.effects**2 @ kernel.variances
-        self._variance += kernel.amplitude + _OFFSET_VARIANCE
+        self._variance += kernel.amplitude + c.OFFSET_VARIANCE
         self._variance -= np.einsum("ij,ij->i", self._explained, self._explained)
         self._assumed: list[Floats] = []
 
@@ -151,13 +157,13 @@ class Forecast:
             shared -= earlier * earlier[index]
         shared /= np.sqrt(max(self._variance[index], 0) + self._kernel.noise)
         self._assumed.append(shared)
-        self._mean -= _DOUBT * shared
+        self._mean -= c.DOUBT * shared
         self._variance -= shared**2
 
     def gains(self) -> Doubles:
         """The logarithm of each candidate's expected improvement."""
         deviation = np.sqrt(np.maximum(self._variance, 1e-6), dtype=np.float64)
-        z = (self._mean - self._best - _MARGIN) / deviation
+        z = (self._mean - self._best - c.MARGIN) / deviation
         # pdf(z) + z cdf(z) to a few percent, in a form that does not underflow far below zero.
         a = np.abs(z)
         tail = -z * z / 2 - np.log(2.5066 * (1 + 1.2533 * a + a * a * (0.55 + 0.45 * a / (a + 2))))

@@ -11,7 +11,7 @@ import zlib
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +19,8 @@ from numpy.typing import NDArray
 
 from autotune.db.store import write_atomically
 from autotune.errors import SpecError
-from autotune.search.ledger import Ledger
-from autotune.spec.space import Space
-from autotune.trial import Config, Trial, Value
+from autotune.spec.space import Rows, Space
+from autotune.trial import Trial, Value
 
 MAX_BYTES = 512 << 20
 """The most text that a recording may unpack to: some ten million rows."""
@@ -38,37 +37,7 @@ _SEPARATOR = re.compile(r"""([,;\t|])[ "']*time_ms\b|\btime_ms[ "]*([,;\t|])""")
 class Recording:
     space: Space
     measures: NDArray[np.float64]
-    """`time_ms`, `compile_ms` and `bench_ms` for each row of the space; NaN where empty."""
-
-    @cached_property
-    def _ledger(self) -> Ledger:
-        return Ledger(self.space)
-
-    def trial(self, config: Config) -> Trial:
-        """What became of a config. One with no row breaks a constraint."""
-        row = self._ledger.row(config)
-        if row is None or not self._ledger.valid(row[None])[0]:
-            return Trial(config, "constraints")
-        time_ms, *costs = self.measures[self._ledger.find(row[None])[0]].tolist()
-        compile_ms, bench_ms = (0.0 if math.isnan(cost) else cost for cost in costs)
-        if math.isnan(time_ms):
-            return Trial(config, "runtime", compile_ms=compile_ms, bench_ms=bench_ms)
-        return Trial(config, "correct", time_ms, compile_ms=compile_ms, bench_ms=bench_ms)
-
-    @cached_property
-    def best_ms(self) -> float:
-        """The optimum; infinite if every config failed."""
-        return float(np.fmin.reduce(self.measures[:, 0], initial=math.inf))
-
-    def near_best(self, trial: Trial) -> bool:
-        """Whether a trial is within 5% of the optimum."""
-        return trial.time_ms is not None and trial.time_ms <= 1.05 * self.best_ms
-
-    def fastest(self, count: int) -> list[Trial]:
-        """The best trials, fastest first."""
-        order = np.argsort(self.measures[:, 0], kind="stable")[:count]
-        trials = [self.trial(self.space.config(self.space.rows[index])) for index in order]
-        return [trial for trial in trials if trial.status == "correct"]
+    """`time_ms`, `compile_ms` and `bench_ms` for each row of the space; a failure's time is NaN."""
 
 
 def _value(cell: str, mark: str = ".") -> Value:
@@ -117,7 +86,7 @@ def write_recording(path: str | Path, trials: Sequence[Trial]) -> None:
         raise SpecError(f"{path}: cannot write: {error.strerror}; choose another path") from None
 
 
-def _text(path: Path) -> str:
+def _unpacked(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             packed = file.peek(2)[:2] == b"\x1f\x8b"
@@ -127,11 +96,7 @@ def _text(path: Path) -> str:
         raise SpecError(f"{path}: cannot read: {reason}; give a .csv or .csv.gz file") from None
     if len(data) > MAX_BYTES:
         raise SpecError(f"{path}: holds more than {MAX_BYTES >> 20} MB of text; record fewer rows")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise SpecError(f"{path}: line {line}: is not UTF-8 text; save it as UTF-8 CSV") from None
+    return data
 
 
 def _dialect(text: str) -> tuple[str, str]:
@@ -146,31 +111,34 @@ def _dialect(text: str) -> tuple[str, str]:
     return separator, "," if separator == ";" and "." not in text else "."
 
 
-def _lines(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, with their line numbers."""
-    stream = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
-    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
+def read_recording(path: str | Path) -> Recording:
+    data = _unpacked(Path(path))
     try:
-        yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
-    except csv.Error as error:
-        raise SpecError(f"{path}: line {reader.line_num}: {error}; check its quotes") from None
+        separator, mark = _dialect(data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SpecError(f"{path}: line {line}: is not UTF-8 text; save it as UTF-8 CSV") from None
+    stream = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline="")
+    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
+    lines = (cells for cells in reader if "".join(cells).strip())
+    try:
+        return _recording(_header(lines), lines, mark)
+    except (ValueError, csv.Error) as error:
+        mend = "; check its quotes" * isinstance(error, csv.Error)
+        raise SpecError(f"{path}: line {reader.line_num or 1}: {error}{mend}") from None
 
 
-def _header(path: Path, lines: Iterator[tuple[int, list[str]]]) -> tuple[int, list[str]]:
+def _header(lines: Iterator[list[str]]) -> list[str]:
     """The columns' names. A lone cell above them is a title, or Excel's `sep=` line."""
-    wide = ((at, cells) for at, cells in lines if "".join(cells[1:]) or "time_ms" in cells[0])
-    number, cells = next(wide, (1, []))
-    where, names = f"{path}: line {number}", [cell.strip().removeprefix("'") for cell in cells]
+    cells = next((cells for cells in lines if "".join(cells[1:]) or "time_ms" in cells[0]), [])
+    names = [cell.strip().removeprefix("'") for cell in cells]
     if "time_ms" not in names:
-        raise SpecError(
-            f"{where}: no time_ms column; start with a line like VW,LOCAL_X,time_ms, "
-            "split by commas, semicolons or tabs"
-        )
+        raise ValueError("no time_ms column; start with a line like VW,time_ms or VW;time_ms")
     if "" in names or len(set(names)) < len(names):
-        raise SpecError(f"{where}: a column's name is empty or repeated; name or delete it")
+        raise ValueError("a column's name is empty or repeated; name or delete it")
     if set(names) <= set(_MEASURES):
-        raise SpecError(f"{where}: no param columns; add one for each param")
-    return number, names
+        raise ValueError("no param columns; add one for each param")
+    return names
 
 
 def _measure(cell: str, mark: str) -> float:
@@ -183,50 +151,38 @@ def _measure(cell: str, mark: str) -> float:
     return value
 
 
-def _ranked(parsed: Sequence[Value]) -> tuple[tuple[Value, ...], list[int]]:
-    """A column's values, sorted so that row order leaves no trace, and each cell's index."""
-    values = sorted(set(parsed), key=lambda v: (v is not None, isinstance(v, str), v))
-    index = {value: position for position, value in enumerate(values)}
-    return tuple(values), [index[value] for value in parsed]
-
-
-def read_recording(path: str | Path) -> Recording:
-    text = _text(Path(path))
-    separator, mark = _dialect(text)
-    lines = _lines(Path(path), text, separator)
-    number, header = _header(Path(path), lines)
-    params = [column for column, name in enumerate(header) if name not in _MEASURES]
-    costs = [at for at, name in enumerate(_MEASURES) if name in header]
-    measured = [header.index(_MEASURES[at]) for at in costs]
-    seen: list[dict[str, tuple[int, Value]]] = [{} for _ in params]
-    codes, measures = array("I"), array("d")
-    for number, cells in lines:
+def _recording(header: list[str], lines: Iterator[list[str]], mark: str) -> Recording:
+    seen: dict[str, dict[Value, int]] = {name: {} for name in header if name not in _MEASURES}
+    numbers, parsed = array("d"), cache(partial(_value, mark=mark))
+    for cells in lines:
         if len(cells) != len(header):
-            raise SpecError(
-                f"{path}: line {number}: has {len(cells)} cells; give it {len(header)}, "
-                f"split by {separator!r} like the header"
+            raise ValueError(
+                f"has {len(cells)} cells; give it {len(header)}, split as the header is"
             )
         try:
-            for known, column in zip(seen, params, strict=True):
-                if (cell := cells[column]) not in known:
-                    known[cell] = len(known), _value(cell, mark)
-                if len(known) > _MAX_VALUES:
-                    raise ValueError(f"a param has at most {_MAX_VALUES} values; remove the column")
-                codes.append(known[cell][0])
-            for column in measured:
-                measures.append(_measure(cells[column], mark))
+            for name, cell in zip(header, cells, strict=True):
+                if (known := seen.get(name)) is None:
+                    numbers.append(_measure(cell, mark))
+                else:
+                    numbers.append(known.setdefault(parsed(cell), len(known)))
+                    if len(known) > _MAX_VALUES:
+                        raise ValueError(f"a param has at most {_MAX_VALUES} values; remove it")
         except ValueError as mend:
-            where = f"{path}: line {number}: {header[column]}"
-            raise SpecError(f"{where} is {cells[column][:40]!r}; {mend}") from None
-    if not codes:
-        raise SpecError(f"{path}: line {number}: no configs follow the header; add a row for each")
-    values, indices = zip(*(_ranked([v for _, v in known.values()]) for known in seen), strict=True)
-    coded = np.asarray(codes).reshape(-1, len(params))
-    rows = np.column_stack([np.array(at, np.uint16)[coded[:, i]] for i, at in enumerate(indices)])
-    table = np.full((len(rows), len(_MEASURES)), math.nan)
-    table[:, costs] = np.asarray(measures).reshape(len(rows), -1)
+            raise ValueError(f"{name} is {cell[:40]!r}; {mend}") from None
+    if not numbers:
+        raise ValueError("no configs follow the header; add a row for each")
+    columns = dict(zip(header, np.asarray(numbers).reshape(-1, len(header)).T, strict=True))
+    values, indices = zip(*(_ranked(seen[name], columns[name]) for name in seen), strict=True)
+    rows = np.column_stack(indices)
+    table = np.column_stack([columns.get(name, np.zeros(len(rows))) for name in _MEASURES])
+    table[:, 1:] = np.nan_to_num(table[:, 1:])
     # A config that was measured twice keeps its best time.
     order = np.lexsort([table[:, 0], *rows.T])
     order = order[np.r_[True, (rows[order[1:]] != rows[order[:-1]]).any(axis=1)]]
-    names = tuple(header[column] for column in params)
-    return Recording(Space(names, values, rows[order], names), table[order])
+    return Recording(Space(tuple(seen), values, rows[order], tuple(seen)), table[order])
+
+
+def _ranked(seen: dict[Value, int], codes: NDArray[np.float64]) -> tuple[tuple[Value, ...], Rows]:
+    """A column's values, sorted so that row order leaves no trace, and each cell's index."""
+    values = sorted(seen, key=lambda v: (v is not None, isinstance(v, str), v))
+    return tuple(values), np.argsort([seen[v] for v in values]).astype(np.uint16)[codes.astype(int)]

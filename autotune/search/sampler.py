@@ -1,122 +1,125 @@
-"""The Optuna sampler that draws only valid, untried configs, and TPE held to the same rule."""
+"""Our Optuna sampler."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import optuna
+from optuna import Study
 from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.search_space import IntersectionSearchSpace
 from optuna.trial import FrozenTrial, TrialState
 
-from autotune.errors import AutotuneError
-from autotune.search.ledger import Ledger
-from autotune.search.strategy import Random, Strategy, Want
+from autotune.errors import SpecError
+from autotune.search.auto import Auto
+from autotune.search.convert import OUTCOME, Distributions, space_of
+from autotune.search.history import History
+from autotune.search.model import loss_scores
+from autotune.search.strategy import Strategy, Want
 from autotune.spec.space import Rows, Space
 from autotune.trial import Trial
 
-_VERBOSITY = threading.Lock()
+_LOCK = threading.RLock()
+"""For `n_jobs`. A lock in the sampler would keep it from being pickled."""
 
 
-def quiet_study(**keywords: Any) -> optuna.Study:
-    """`create_study` without its log line, leaving the host program's verbosity as it was."""
-    with _VERBOSITY:
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        try:
-            return optuna.create_study(**keywords)
-        finally:
-            optuna.logging.set_verbosity(verbosity)
+class Sampler(optuna.samplers.BaseSampler):
+    """A Gaussian process over the params that all complete trials share; others are random.
 
+    It repeats no config while there is an untried one, and avoids those that failed or were pruned.
+    """
 
-def distributions(space: Space) -> dict[str, BaseDistribution]:
-    return dict(zip(space.names, map(CategoricalDistribution, space.values), strict=True))
+    def __init__(self, seed: int | None = None) -> None:
+        self._rng = np.random.default_rng(seed if seed is None else seed % 2**64)
+        self._random = optuna.samplers.RandomSampler(int(self._rng.integers(1 << 31)))
+        self._study_name: str | None = None
+        self._pinned = False
+        self.reserved: list[Rows] = []
 
+    def pin(self, strategy: Strategy, known: Distributions) -> None:
+        """Draw by this strategy from its space, which knows the constraints and the builds."""
+        self._strategy, self._known, self._pinned = strategy, known, True
 
-class SpaceSampler(optuna.samplers.BaseSampler):
-    """Draws whole configs from a strategy. It works under `study.optimize` too."""
+    def reserve(self, want: Want) -> bool:
+        """Choose the config of a coming `ask`, if any is worth that room. Optuna cannot take an
+        `ask` back, so a search looks ahead, and claims the config in a shared study first."""
+        history = self._strategy.history
+        if (row := history.orphan()) is not None or (row := self._strategy.pick(want)) is not None:
+            history.take(row)
+            self.reserved.append(row)
+        return row is not None
 
-    def __init__(self, ledger: Ledger, strategy: Strategy) -> None:
-        self._ledger, self._strategy = ledger, strategy
-        self.distributions = distributions(ledger.space)
-        self._planned: Rows | None = None
-
-    def plan(self, row: Rows) -> None:
-        """Fix the next draw. Optuna cannot take an `ask` back, so a pick that may fail or lose to
-        another machine is made first."""
-        self._planned = row
-
-    def infer_relative_search_space(
-        self, study: optuna.Study, trial: FrozenTrial
-    ) -> dict[str, BaseDistribution]:
-        return self.distributions
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> Distributions:
+        if self._pinned:
+            return self._known
+        if len(study.directions) > 1:
+            raise SpecError("directions: this sampler serves one objective; give the study one")
+        with _LOCK:
+            if study.study_name != self._study_name:
+                self._study_name, self._known = study.study_name, {}
+                self._common = IntersectionSearchSpace()
+            return {name: d for name, d in self._common.calculate(study).items() if _plain(d)}
 
     def sample_relative(
-        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+        self, study: Study, trial: FrozenTrial, search_space: Distributions
     ) -> dict[str, Any]:
-        row, self._planned = self._planned, None
-        if row is None:
-            if (row := self._strategy.pick("any")) is None:
-                raise AutotuneError("every valid config has been tried; ask for fewer trials")
-            self._ledger.take(row)
-        return self._ledger.space.config(row.tolist())
+        with _LOCK:
+            if search_space and not self._pinned:
+                self._catch_up(study, search_space)
+            if self.reserved or (search_space and self.reserve("any")):
+                return self._strategy.history.space.config(self.reserved.pop(0).tolist())
+        return {}
 
     def sample_independent(
-        self,
-        study: optuna.Study,
-        trial: FrozenTrial,
-        param_name: str,
-        param_distribution: BaseDistribution,
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: Any
     ) -> Any:
-        raise AutotuneError(f"'{param_name}' is not a param of the space; add it to the spec")
+        return self._random.sample_independent(study, trial, param_name, param_distribution)
 
     def after_trial(
-        self,
-        study: optuna.Study,
-        trial: FrozenTrial,
-        state: TrialState,
-        values: Sequence[float] | None,
+        self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
-        # A search records its trials itself, with their costs; `optimize` gives only a value.
-        row = self._ledger.row(trial.params)
-        if row is not None and self._ledger.key(row) in self._ledger.pending:
-            time_ms = values[0] if values and state == TrialState.COMPLETE else None
-            outcome = Trial(trial.params, "runtime" if time_ms is None else "correct", time_ms)
-            self._ledger.record(outcome)
+        if self._pinned:  # reading the whole study for each draw would cost more with every trial
+            self.learn(trial, values[0] if values and state == TrialState.COMPLETE else None)
+
+    def learn(self, trial: FrozenTrial, time_ms: float | None) -> None:
+        """Take in a trial of the pinned space. Optuna tells a sampler nothing of `add_trial`."""
+        facts = {"status": "runtime"} | trial.user_attrs.get(OUTCOME, {}) | {"time_ms": time_ms}
+        self._strategy.history.record(Trial(trial.params, **facts))
+
+    def _catch_up(self, study: Study, search_space: Distributions) -> None:
+        """Trials also come from `add_trial`, from other processes and from before a resume."""
+        if search_space != self._known:
+            history = History(space_of(search_space, self._rng))
+            self._strategy, self._known = Auto(history, self._rng, score=loss_scores), search_space
+            self._learnt: set[int] = set()
+        history = self._strategy.history
+        for trial in [t for t in study.get_trials(deepcopy=False) if t.number not in self._learnt]:
+            config = _snapped(trial, search_space, history.space)
+            if trial.state.is_finished():
+                self._learnt.add(trial.number)
+                history.record(Trial(config, "correct", _loss(study, trial)))
+            elif (row := history.row(config)) is not None:
+                history.take(row, mine=False)
 
 
-class Tpe:
-    """Optuna's TPE, each of its draws moved to the nearest open config."""
+def _plain(distribution: BaseDistribution) -> bool:
+    choices = getattr(distribution, "choices", ())
+    return not distribution.single() and all(isinstance(choice, Hashable) for choice in choices)
 
-    def __init__(self, ledger: Ledger, rng: np.random.Generator) -> None:
-        self._ledger, self._rng, self._random = ledger, rng, Random(ledger, rng)
-        self._distributions = distributions(ledger.space)
-        sampler = optuna.samplers.TPESampler(seed=int(rng.integers(1 << 31)))
-        # Its own study holds the configs that ran, where the draws themselves may be invalid.
-        self._study = quiet_study(sampler=sampler)
-        self._told = 0
 
-    def pick(self, want: Want) -> Rows | None:
-        if want == "built":
-            return None
-        ledger, study = self._ledger, self._study
-        for row, time_ms in zip(ledger.rows[self._told :], ledger.times[self._told :], strict=True):
-            known = optuna.trial.create_trial(
-                params=ledger.space.config(row), distributions=self._distributions, value=time_ms
-            )
-            study.add_trial(known)
-        self._told = ledger.count
-        draw = study.ask(self._distributions)
-        wish = np.array([ledger.space.row(draw.params)], np.uint16)
-        study.tell(draw, state=TrialState.FAIL)
-        if ledger.valid(wish)[0] and ledger.is_open(wish[0]):
-            return np.array(wish[0])
-        rows = ledger.listed(self._rng.integers(len(ledger.space.rows), size=4096))
-        if not len(rows := rows[ledger.open(rows)]):
-            return self._random.pick(want)
-        return np.array(rows[(rows != wish).sum(axis=1).argmin()])
+def _snapped(trial: FrozenTrial, known: Distributions, space: Space) -> dict[str, Any]:
+    """A trial's params, with each number moved to the nearest of the space's."""
+    config = {n: v for n, v in trial.params.items() if trial.distributions[n] == known.get(n)}
+    for name, values in zip(space.names, space.values, strict=True):
+        if name in config and not isinstance(known[name], CategoricalDistribution):
+            config[name] = values[np.abs(np.array(values, float) - config[name]).argmin()]
+    return config
 
-    def settled(self) -> bool:
-        return False
+
+def _loss(study: Study, trial: FrozenTrial) -> float | None:
+    if trial.state != TrialState.COMPLETE or max(trial.constraints.values(), default=0) > 0:
+        return None
+    return float(trial.values[0]) * (-1 if study.direction.name == "MAXIMIZE" else 1)

@@ -4,200 +4,186 @@ from __future__ import annotations
 
 import threading
 import time
-import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Any
 
-import optuna
-from sqlalchemy.exc import SQLAlchemyError
-
-from autotune.errors import AutotuneError
 from autotune.search import storage
-from autotune.search.ledger import Ledger
-from autotune.search.tables import Stored, Tables
+from autotune.search.claims import Event, trial_of
+from autotune.search.convert import distributions, finished
+from autotune.search.history import History
 from autotune.spec.space import Rows
 from autotune.trial import Trial
 
 OUTAGE_S = 20.0
 """How long a lost database is waited for before the search goes on alone."""
-_RETRY_S = 0.25
-_FRESH_S = 0.1
+_RETRY_S, _FRESH_S = 0.25, 0.1
+_PAUSE_S = 0.01
+"""Between two of Optuna's slow transactions, so that claims get SQLite's one lock."""
+_AFTER_CANCEL = 64
+"""How many trials a cancelled worker still adds to Optuna's study. Others add the rest."""
 _DEATHS = 2
 """A config under which this many workers died is taken to be the cause."""
-_LOST = (SQLAlchemyError, optuna.exceptions.OptunaError)
 
 
 class Shared:
-    """Keeps a ledger and a stored study in step. A config is claimed there before it runs here."""
+    """Keeps a history and a database in step. A config is claimed there before it runs here.
 
-    def __init__(
-        self,
-        url: str,
-        name: str,
-        ledger: Ledger,
-        earlier: Sequence[Trial],
-        expired: Callable[[], bool],
-    ) -> None:
-        self._ledger, self._expired = ledger, expired
-        address = storage.parse_address(url)
-        self._study, self._engine = storage.open_study(address, name)
-        try:
-            self._tables = Tables(self._engine, name, ledger.space)
-            self.rank = self._tables.enrol()
-            reason = None
-        except _LOST as error:
-            reason = address.reason(error)
-        if reason is not None:
-            raise AutotuneError(f"storage: cannot join {address}: {reason}; check its permissions")
-        self.others: list[Trial] = []
-        self._orphans: list[Rows] = []
-        """Configs whose workers left or died, to be taken up first."""
+    A thread sends the heartbeat, and adds finished trials to Optuna's stored study.
+    """
+
+    def __init__(self, url: str, name: str, history: History, expired: Callable[[], bool]) -> None:
+        self._history, self._expired = history, expired
+        self._study, self._claims = storage.join(url, name)
+        self.rank = self._claims.worker
         self.alone = False
-        self._mine: dict[int, int] = {}
-        """The stored id of each config that runs here, by key."""
-        self._theirs: dict[int, Rows] = {}
-        """The config of each trial that runs elsewhere, by id."""
-        self._finished: set[int] = set()
-        self._unsent = {ledger.key_of(t.config): t for t in earlier if ledger.space.row(t.config)}
-        self._earlier = set(self._unsent)
-        self._synced_at = 0.0
+        self.others: list[Trial] = []
+        self._holders: dict[int, tuple[int, Rows]] = {}
+        """The worker and the row of each config that runs, by key."""
+        self._heard: dict[int, datetime] = {}
         self._deaths: Counter[int] = Counter()
-        self._calm_until = 0.0
-        self._closing = threading.Event()
-        self._heart = threading.Thread(target=self._keep_beating, daemon=True)
+        self._finished: set[int] = set()
+        self._unsent: dict[int, Trial] = {}
+        self._due: Trial | None = None
+        self._synced_at = self._calm_until = 0.0
+        self._leaving = threading.Event()
 
-    def __enter__(self) -> None:
-        self._beat()
-        self._heart.start()
-        self._sync([])
-
-    def __exit__(self, *_: object) -> None:
-        """Send the last results and hand back whatever still runs."""
-        self._closing.set()
-        self._heart.join(1)
+    @contextmanager
+    def joined(
+        self, learn: Callable[[Trial], None], cancelled: Callable[[], bool]
+    ) -> Iterator[None]:
+        """`learn` is given the other workers' trials. Whatever runs at the end is handed back."""
+        self._on_trial = learn
+        thread = threading.Thread(target=self._attend, args=[cancelled], daemon=True)
+        thread.start()
         try:
-            self._exchange([], leaving=True)
-            self.alone = False
-        except _LOST:
+            self.sync()
+            yield
+        finally:
             self.alone = True
-        self._engine.dispose()
+            with suppress(*storage.LOST):
+                self._exchange([], leaving=True)
+                self.alone = False
+            self._leaving.set()
+            thread.join(1 if self.alone else None)
+            self._claims.engine.dispose()
 
     def report(self, trial: Trial) -> None:
-        self._unsent[self._ledger.key_of(trial.config)] = trial
-
-    def orphan(self) -> Rows | None:
-        while self._orphans:
-            row = self._orphans.pop()
-            if self._ledger.valid(row[None])[0] and self._ledger.is_open(row):
-                return row
-        return None
+        if (row := self._history.row(trial.config)) is not None:
+            self._unsent[self._history.key(row)] = trial
 
     def wait(self) -> bool:
         """Pause while trials run elsewhere, since they may yet fall to this worker."""
-        while self.alone and self._theirs:
-            self._release(self._theirs.popitem()[1])
-        if self._theirs and not self._orphans:
+        while self.alone and self._holders:
+            self._history.abandon(self._holders.popitem()[1][1])
+        if busy := any(worker != self.rank for worker, _ in self._holders.values()):
             time.sleep(_RETRY_S)
-            self._sync([])
-            return True
-        return bool(self._orphans)
+            self.sync()
+        return busy or bool(self._history.orphans)
 
     def catch_up(self, now: float) -> None:
         """Learn the news before picking, unless trials are so quick that the last is fresh."""
         if now - self._synced_at > _FRESH_S:
-            self._sync([])
+            self.sync()
         self._synced_at = now
 
-    def exchange(self, claims: Sequence[Rows]) -> list[Rows]:
+    def sync(self, claims: Sequence[Rows] = ()) -> list[Rows]:
         """Send results, learn the others', and return the claims that nobody else had made."""
-        return self._sync(claims) if claims or self._unsent else []
-
-    def _sync(self, claims: Sequence[Rows]) -> list[Rows]:
+        for row in claims:
+            self._history.release(row)
         deadline = time.monotonic() + OUTAGE_S
         while not self.alone:
             try:
-                return self._exchange(claims)
-            except _LOST:
+                self._exchange(claims)
+                break
+            except storage.LOST:
                 self._note_outage()
-            if time.monotonic() > deadline or self._expired():
-                self.alone = True
-            else:
-                time.sleep(_RETRY_S)
-        return list(claims)
-
-    def _exchange(self, claims: Sequence[Rows], leaving: bool = False) -> list[Rows]:
-        ledger, tables, unsent = self._ledger, self._tables, self._unsent
-        with tables.locked() as link:
-            own = set(self._mine.values())
-            stored = tables.read(link, own | self._theirs.keys())
-            keyed = [(ledger.key(one.row), one) for one in stored]
-            mine = {key: one.id for key, one in keyed if one.id in own and one.running}
-            done = {key for key, one in keyed if one.outcome}
-            busy = {key for key, one in keyed if one.running}
-            granted = [row for row in claims if not {ledger.key(row)} & (done | busy)]
-            # Results with no running trial: made during an outage, or before the search began.
-            late = [
-                k for k in unsent if k not in mine and k not in done and k not in self._finished
-            ]
-            fresh = [ledger.space.config(row) for row in granted]
-            ids = tables.start(link, [unsent[key].config for key in late] + fresh)
-            mine.update(zip([*late, *map(ledger.key, granted)], ids, strict=True))
-            ending = [key for key in mine if leaving or key in unsent]
-            tables.finish(link, {mine.pop(key): unsent.get(key) for key in ending})
-        # Nothing is changed until the commit, so that a failed exchange can simply be repeated.
-        self._finished.update(unsent)
-        self._mine, self._unsent = mine, {}
-        for row in claims:
-            if ledger.key(row) not in mine:
-                ledger.cede(row)
-        for key, one in keyed:
-            if one.id not in own:
-                self._learn(key, one)
+            self.alone = time.monotonic() > deadline or self._expired()
+            time.sleep(0 if self.alone else _RETRY_S)
+        granted = list(filter(self._history.is_open, claims))
+        for row in granted:
+            self._history.take(row)
         return granted
 
-    def _learn(self, key: int, stored: Stored) -> None:
-        ledger, row, outcome = self._ledger, stored.row, stored.outcome
-        if stored.running:
-            self._theirs[stored.id] = row
-            if key not in ledger.taken:
-                ledger.take(row, mine=False)
+    def _exchange(self, claims: Sequence[Rows], leaving: bool = False) -> None:
+        """What this worker wrote is only learnt by reading, so a failed exchange can be repeated."""
+        config = self._history.space.config
+        with self._claims.locked() as link:
+            self._read(link)
+            news = {k: trial for k, trial in self._unsent.items() if k not in self._finished}
+            events: list[Event] = [("finished", trial.config, trial) for trial in news.values()]
+            events += [("claimed", config(r), None) for r in claims if self._history.is_open(r)]
+            ends = self._ends(leaving)
+            self._claims.write(link, events + ends)
+        self._finished.update(self._unsent)
+        self._unsent = {}
+        if leaving or (ends and not claims):
+            with self._claims.engine.connect() as link:
+                self._read(link)
+
+    def _ends(self, leaving: bool) -> list[Event]:
+        """The claims of dead workers, and this worker's own if it leaves."""
+        now, calm = max(self._heard.values()), time.monotonic() < self._calm_until
+        ends: list[Event] = []
+        for key, (worker, row) in self._holders.items():
+            config = self._history.space.config(row)
+            if worker == self.rank:
+                ends += [("released", config, None)] * (leaving and key not in self._unsent)
+            elif not calm and (now - self._heard[worker]).total_seconds() > storage.GRACE_S:
+                ends.append(("died", config, Trial(config, "runtime", message="its worker died")))
+        return ends
+
+    def _read(self, link: Any) -> None:
+        for event in self._claims.read(link):
+            self._heard[event.worker] = event.at
+            if event.config is not None and (row := self._history.row(event.config)) is not None:
+                self._learn(event, self._history.key(row), row)
+
+    def _learn(self, event: Any, key: int, row: Rows) -> None:
+        history = self._history
+        if event.kind == "claimed":
+            self._holders[key] = event.worker, row
+            if event.worker != self.rank and key not in history.taken:
+                history.take(row, mine=False)
             return
-        self._theirs.pop(stored.id, None)
-        if stored.died:
+        self._holders.pop(key, None)
+        if event.kind == "died":
             self._deaths[key] += 1
-            if self._deaths[key] == _DEATHS:
-                outcome = Trial(ledger.space.config(row), "runtime", message="its workers died")
-        if outcome is None:
-            self._release(row)
+        trial = trial_of(history.space.config(row), event.outcome)
+        if trial is None or (event.kind == "died" and self._deaths[key] < _DEATHS):
+            history.abandon(row)
         elif key not in self._finished:
             self._finished.add(key)
-            if key not in ledger.running and key not in self._earlier:
-                ledger.record(outcome)
-                if ledger.valid(row[None])[0]:
-                    self.others.append(outcome)
-
-    def _release(self, row: Rows) -> None:
-        self._ledger.release(row)
-        self._orphans.append(row)
+            if key not in history.running and key not in self._unsent and history.valid(row[None]):
+                self.others.append(trial)
+                self._on_trial(trial)
 
     def _note_outage(self) -> None:
         # Nobody's heart beats during an outage, so nobody is called dead just after one.
         self._calm_until = time.monotonic() + storage.GRACE_S
 
-    def _keep_beating(self) -> None:
-        while not self._closing.wait(storage.HEARTBEAT_S):
-            self._beat()
+    def _attend(self, cancelled: Callable[[], bool]) -> None:
+        beat_at, grace = 0.0, _AFTER_CANCEL
+        while grace:
+            leaving, busy = self._leaving.is_set(), False
+            try:
+                if time.monotonic() > beat_at:
+                    with self._claims.locked() as link:
+                        self._claims.write(link, [("alive", None, None)])
+                    self.alone, beat_at = False, time.monotonic() + storage.HEARTBEAT_S
+                busy = self._publish()
+            except storage.LOST:
+                self._note_outage()
+            if leaving:
+                grace = grace - cancelled() if busy else 0
+            self._leaving.wait(_PAUSE_S if busy else min(_RETRY_S, storage.HEARTBEAT_S))
 
-    def _beat(self) -> None:
-        try:
-            self._tables.beat(list(self._mine.values()))
-            if time.monotonic() > self._calm_until:
-                _fail_stale_trials(self._study)
-            self.alone = False
-        except _LOST:
-            self._note_outage()
-
-
-def _fail_stale_trials(study: optuna.Study) -> None:
-    warnings.filterwarnings("ignore", ".*fail_stale_trials", optuna.exceptions.ExperimentalWarning)
-    optuna.storages.fail_stale_trials(study)
+    def _publish(self) -> bool:
+        trial = self._due = self._due or self._claims.take_due()  # kept through an outage
+        if trial:
+            with suppress(KeyError, ValueError):  # the study was deleted, or has other params
+                self._study.add_trial(finished(trial, distributions(self._history.space)))
+        self._due = None
+        return trial is not None

@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import optuna
+from optuna.samplers import BaseSampler
 from optuna.trial import TrialState
 
-from autotune.search import check_strategy
+from autotune.search import Stop, check_strategy, convert
 from autotune.search.auto import Auto
-from autotune.search.ledger import Ledger
-from autotune.search.sampler import SpaceSampler, Tpe, quiet_study
+from autotune.search.foreign import Foreign
+from autotune.search.history import History
+from autotune.search.sampler import Sampler
 from autotune.search.strategy import Exhaustive, Random, Strategy, Want
-from autotune.spec.space import Rows, Space
-from autotune.trial import Config, Evaluator, Trial
+from autotune.spec.space import Space
+from autotune.trial import Config, Evaluator, Trial, key_of
 
 if TYPE_CHECKING:
     from autotune.search.shared import Shared
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Budget:
-    strategy: str = "auto"
+    strategy: str | BaseSampler = "auto"
     trials: int | None = None
     """An upper bound on the trials that one run yields."""
     seconds: float | None = None
@@ -37,13 +39,21 @@ class Budget:
         check_strategy(self.strategy)
 
 
+def make_study(trials: Sequence[Trial], strategy: str | BaseSampler = "auto") -> optuna.Study:
+    """A study of exactly these trials. Optuna cannot change one that was later found wrong."""
+    study = convert.quiet_study(sampler=Sampler() if isinstance(strategy, str) else strategy)
+    known = convert.distributions(None, trials)
+    study.add_trials(convert.finished(trial, known) for trial in trials)
+    return study
+
+
 class Search:
     """One size's search on one evaluator.
 
-    `earlier` trials are learnt from and never repeated. `hints` has a list of configs, best first,
-    for each related database entry. `built` configs need no build. Everyone who gives the same
-    `storage` URL and `name` works on one study. `cancelled` ends the run, even while it waits for
-    the database or for other workers.
+    `earlier` trials are learnt from and never repeated. `warm_starts` has a list of configs, best
+    first, for each related database entry. `built` configs need no build. Everyone who gives the
+    same `storage` URL and `name` works on one study. `cancelled` ends the run, even while it waits
+    for the database or for other workers.
     """
 
     def __init__(
@@ -53,140 +63,144 @@ class Search:
         budget: Budget,
         *,
         earlier: Sequence[Trial] = (),
-        hints: Sequence[Sequence[Config]] = (),
+        warm_starts: Sequence[Sequence[Config]] = (),
         built: Sequence[Config] = (),
         storage: str | None = None,
         name: str = "autotune",
         cancelled: Callable[[], bool] = lambda: False,
     ) -> None:
         self._evaluator, self._budget, self._cancelled = evaluator, budget, cancelled
-        self._ledger = ledger = Ledger(space)
-        for trial in earlier:
-            ledger.record(trial)
+        self._history = history = History(space)
         for config in built:
-            ledger.hold(config)
+            history.hold(config)
         self._shared: Shared | None = None
         if storage is not None:
             from autotune.search import shared  # SQLAlchemy takes a quarter second to import
 
-            self._shared = shared.Shared(storage, name, ledger, earlier, self._must_end)
+            self._shared = shared.Shared(storage, name, history, self._must_end)
+        earlier = [trial for trial in earlier if trial.config.keys() == set(space.names)]
+        self._distributions = convert.distributions(space, earlier)
+        self._strategy = self._make_strategy(warm_starts)
+        self._sampler = Sampler(budget.seed)
+        self._sampler.pin(self._strategy, self._distributions)
+        self.study = convert.quiet_study(study_name=name, sampler=self._sampler)
+        """Every trial, in memory: the earlier ones, this evaluator's and other machines'."""
+        for trial in earlier:
+            self._add(trial)
+            if self._shared:
+                self._shared.report(trial)
+        self._running: dict[object, optuna.Trial] = {}
+        self._left = math.inf if budget.trials is None else budget.trials
+        self.stopped = Stop.INTERRUPTED
+
+    def _make_strategy(self, warm_starts: Sequence[Sequence[Config]]) -> Strategy:
+        history, budget, builders = self._history, self._budget, self._evaluator.builders
         # Workers with one seed would all want the same configs at the same moment.
         rng = np.random.default_rng([budget.seed % 2**64, self._shared.rank if self._shared else 0])
-        self._strategy = self._make_strategy(rng, hints)
-        self._sampler = SpaceSampler(ledger, self._strategy)
-        self.study = quiet_study(study_name=name, sampler=self._sampler)
-        """This evaluator's trials, in memory."""
-        self._running: dict[int, optuna.Trial] = {}
-        self._left = math.inf if budget.trials is None else budget.trials
-        self.stopped = "interrupted"
-        """Why the run ended."""
-
-    def _make_strategy(
-        self, rng: np.random.Generator, hints: Sequence[Sequence[Config]]
-    ) -> Strategy:
-        ledger, evaluator = self._ledger, self._evaluator
-        match self._budget.strategy:
-            case "exhaustive":
-                return Exhaustive(ledger, rng, ahead=2 * evaluator.builders)
-            case "random":
-                return Random(ledger, rng)
+        match budget.strategy:
+            case BaseSampler():
+                return Foreign(history, rng, budget.strategy)
             case "tpe":
-                return Tpe(ledger, rng)
-        return Auto(ledger, rng, hints, evaluator.builders, self._budget.trials)
+                tpe = optuna.samplers.TPESampler(seed=int(rng.integers(1 << 31)))
+                return Foreign(history, rng, tpe, roams=True)
+            case "exhaustive":
+                return Exhaustive(history, rng, ahead=2 * builders)
+            case "random":
+                return Random(history, rng)
+        return Auto(history, rng, warm_starts, builders, budget.trials)
 
     def run(self) -> Generator[Trial, None, None]:
         """Yield each of this evaluator's trials as it arrives."""
-        with self._shared or nullcontext():
-            self.stopped = yield from self._trials()
-        if self._shared and self._shared.alone:
-            self.stopped += "; the shared study was out of reach"
+        try:
+            with self._shared.joined(self._add, self._cancelled) if self._shared else nullcontext():
+                self.stopped = yield from self._trials()
+        finally:
+            self._strategy.close()
+            for asked in self._running.values():
+                self.study.tell(asked, state=TrialState.PRUNED)
 
-    def _trials(self) -> Generator[Trial, None, str]:
+    def others(self) -> list[Trial]:
+        """The trials that other machines added to a shared study."""
+        return list(self._shared.others) if self._shared else []
+
+    @property
+    def out_of_reach(self) -> bool:
+        """Whether the run ended without its shared study."""
+        return bool(self._shared and self._shared.alone)
+
+    def _trials(self) -> Generator[Trial, None, Stop]:
         while not self._must_end():
-            limit = self._limit()
-            if configs := [self._ask(row) for row in self._claim(wanted=limit is None)]:
-                if self._must_end():
-                    break
+            self._reserve()
+            if self._must_end():
+                break
+            if configs := self._ask():
                 self._evaluator.submit(configs)
             if self._running:
                 trials = self._evaluator.collect()
                 for trial in trials:
                     self._tell(trial)
                 yield from trials
-            elif limit or not (self._shared and self._shared.wait()):
-                return limit or self._all_tried()
-        return "interrupted" if self._cancelled() else "the time limit was reached"
-
-    def others(self) -> list[Trial]:
-        """The trials that other machines added to a shared study."""
-        return list(self._shared.others) if self._shared else []
+            elif (limit := self._limit()) or not (self._shared and self._shared.wait()):
+                return limit or self._strategy.ending()
+        return Stop.INTERRUPTED if self._cancelled() else Stop.TIME_LIMIT
 
     def _must_end(self) -> bool:
         seconds = self._budget.seconds
         return self._cancelled() or (seconds is not None and self._evaluator.elapsed() >= seconds)
 
-    def _limit(self) -> str | None:
+    def _limit(self) -> Stop | None:
         if self._left <= 0:
-            return "the trial limit was reached"
-        return "more trials were unlikely to pay" if self._strategy.settled() else None
+            return Stop.TRIAL_LIMIT
+        return Stop.SETTLED if self._strategy.settled() else None
 
-    def _all_tried(self) -> str:
-        return f"every {'sampled ' if self._ledger.space.allows else ''}config was tried"
-
-    def _claim(self, wanted: bool) -> list[Rows]:
+    def _reserve(self) -> None:
         """The configs to start now. In a shared study, those that no other worker has."""
         if self._shared is None:
-            return self._fill() if wanted else []
+            return self._fill()
         self._shared.catch_up(self._evaluator.elapsed())
-        granted: list[Rows] = []
-        while True:
-            rows = self._fill() if wanted else []
-            won = self._shared.exchange(rows)
-            granted += won
-            if len(won) == len(rows) or self._must_end():
-                return granted
+        while not self._must_end():
+            self._fill()
+            wanted = self._sampler.reserved
+            self._sampler.reserved = self._shared.sync(wanted)
+            if len(self._sampler.reserved) == len(wanted):
+                break
 
-    def _fill(self) -> list[Rows]:
-        """Take as many configs as the evaluator has room for."""
-        ledger, evaluator = self._ledger, self._evaluator
-        busy = len(ledger.running)
+    def _fill(self) -> None:
+        """Have the sampler reserve as many configs as the evaluator has room for."""
+        if self._limit():
+            return
+        history, evaluator, sampler = self._history, self._evaluator, self._sampler
         room: dict[Want, int] = {"any": evaluator.builders}
         if evaluator.depth:
-            ready = sum(build in ledger.built for build in ledger.running.values())
-            room = {"new": evaluator.builders - (busy - ready), "built": evaluator.depth - ready}
-        unasked = busy - len(self._running)
-        most = min(evaluator.builders + evaluator.depth - busy, self._left - unasked)
-        rows: list[Rows] = []
+            ready = sum(build in history.built for build in history.running.values())
+            building = len(history.running) - ready
+            room = {"new": evaluator.builders - building, "built": evaluator.depth - ready}
+        most = min(evaluator.builders + evaluator.depth - len(self._running), self._left)
         for want, count in room.items():
             for _ in range(count):
-                if len(rows) >= most or (row := self._take(want)) is None:
+                if len(sampler.reserved) >= most or not sampler.reserve(want):
                     break
-                rows.append(row)
         # A strategy may turn down one kind of room, but an idle evaluator takes anything.
-        if not ledger.running and most > 0 and (row := self._take("any")) is not None:
-            rows.append(row)
-        return rows
+        if not history.running:
+            sampler.reserve("any")
 
-    def _take(self, want: Want) -> Rows | None:
-        row = self._shared.orphan() if self._shared else None
-        if row is None:
-            row = self._strategy.pick(want)
-        if row is not None:
-            self._ledger.take(row)
-        return row
-
-    def _ask(self, row: Rows) -> Config:
-        self._sampler.plan(row)
-        self._running[self._ledger.key(row)] = self.study.ask(self._sampler.distributions)
-        self._left -= 1
-        return self._ledger.space.config(row.tolist())
+    def _ask(self) -> list[Config]:
+        asked = [self.study.ask(self._distributions) for _ in range(len(self._sampler.reserved))]
+        self._sampler.reserved.clear()  # Optuna does not consult it where no param has a choice
+        configs = [trial.params for trial in asked]
+        self._running.update(zip(map(key_of, configs), asked, strict=True))
+        self._left -= len(asked)
+        return configs
 
     def _tell(self, trial: Trial) -> None:
-        asked = self._running.pop(self._ledger.key_of(trial.config))
-        self._ledger.record(trial)
+        asked = self._running.pop(key_of(trial.config))
+        value = trial.time_ms if trial.status == "correct" else None
+        asked.set_user_attr(convert.OUTCOME, convert.outcome(trial))
+        self.study.tell(asked, value, TrialState.FAIL if value is None else TrialState.COMPLETE)
         if self._shared:
             self._shared.report(trial)
-        if trial.status == "correct":
-            self.study.tell(asked, trial.time_ms)
-        else:
-            self.study.tell(asked, state=TrialState.FAIL)
+
+    def _add(self, trial: Trial) -> None:
+        finished = convert.finished(trial, self._distributions)
+        self.study.add_trial(finished)
+        self._sampler.learn(finished, finished.value)

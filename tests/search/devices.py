@@ -34,6 +34,7 @@ def grid(
     return replace(space, rows=rows[[keep(space.config(row)) for row in rows]])
 
 
+BEST = {"TILE": 3, "VW": 2, "MODE": "shared", "LOCAL_X": 32, "LOCAL_Y": 2}
 SPACE = grid(BUILD, LOCAL, allowed)
 SMALL = grid({"TILE": (1, 3), "VW": (1, 2), "MODE": BUILD["MODE"][:2]}, LOCAL, allowed)
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from autotune.search import Stop
 from autotune.search.features import Features
-from autotune.search.ledger import Ledger
+from autotune.search.history import History
 from autotune.search.model import Forecast, Model, scores
 from autotune.search.study import Budget, Search
 from autotune.trial import Trial
-from tests.search.devices import SPACE, Device, allowed, grid, measure
+from tests.search.devices import BEST, SPACE, Device, allowed, grid, measure
 
-BEST = {"TILE": 3, "VW": 2, "MODE": "shared", "LOCAL_X": 32, "LOCAL_Y": 2}
 EVERY_CONFIG_A_BUILD = replace(SPACE, build_names=SPACE.names, local_names=())
 
 
@@ -37,21 +37,21 @@ def test_a_failing_region_is_left_alone():
     assert sum(trial.status != "correct" for trial in trials) < 24  # by chance, 36
 
 
-def test_hints_come_first_and_are_made_to_fit():
+def test_warm_starts_come_first_and_are_made_to_fit():
     near = BEST | {"LOCAL_X": 64}
-    hints = [[near, {"VW": 5}], [], [BEST | {"TILE": 8, "VW": 8}], [{"TILE": 1, "GONE": 1}]]
-    trials = list(Search(SPACE, Device(SPACE), Budget(trials=3), hints=hints).run())
+    warm_starts = [[near, {"VW": 5}], [], [BEST | {"TILE": 8, "VW": 8}], [{"TILE": 1, "GONE": 1}]]
+    trials = list(Search(SPACE, Device(SPACE), Budget(trials=3), warm_starts=warm_starts).run())
     assert trials[0].config == near
     assert trials[1].config["TILE"] * trials[1].config["VW"] in (24, 32)
     assert trials[2].config["TILE"] == 1
     assert all(allowed(trial.config) for trial in trials)
 
 
-def test_a_runner_up_is_tried_early_and_bad_hints_are_outgrown():
+def test_a_runner_up_is_tried_early_and_bad_warm_starts_are_outgrown():
     poor = {"TILE": 8, "VW": 4, "MODE": "image", "LOCAL_X": 2, "LOCAL_Y": 1}
     space = EVERY_CONFIG_A_BUILD
-    assert trials_to_best(space, Device(space), hints=[[poor, BEST]]) <= 4
-    assert trials_to_best(space, Device(space), hints=[[poor]]) < 120
+    assert trials_to_best(space, Device(space), warm_starts=[[poor, BEST]]) <= 4
+    assert trials_to_best(space, Device(space), warm_starts=[[poor]]) < 120
 
 
 def test_dear_builds_are_made_less_often():
@@ -90,7 +90,7 @@ def test_it_stops_by_itself_with_the_best_in_hand_despite_noise(builders, depth)
 
     search = Search(SPACE, Device(SPACE, run, builders, depth, launch_s=0.02), Budget())
     trials = list(search.run())
-    assert search.stopped == "more trials were unlikely to pay"
+    assert search.stopped == Stop.SETTLED
     assert len(trials) < len(SPACE.rows) / 2
     assert BEST in [trial.config for trial in trials]
 
@@ -123,8 +123,8 @@ def test_many_params_and_many_values():
 
 
 def test_a_running_config_loses_its_gain_whenever_it_is_assumed():
-    ledger = Ledger(SPACE)
-    features = Features(ledger, [])
+    history = History(SPACE)
+    features = Features(history, [])
     rows = np.random.default_rng(0).permutation(SPACE.rows)[:120]
     observed = scores(np.array([measure(SPACE.config(row)).time_ms for row in rows[:70]]))
     model, candidates = Model(features), features(rows[70:])

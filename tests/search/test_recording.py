@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from autotune.errors import SpecError
 from autotune.search import recording
 from autotune.search.recording import read_recording, write_recording
-from autotune.search.replay import replay
+from autotune.search.replay import Replayer, replay
 from autotune.search.study import Budget
 from autotune.trial import Trial
 from tests.search.devices import SMALL, measure
@@ -18,6 +18,12 @@ from tests.search.devices import SMALL, measure
 VALUES = st.none() | st.integers(-(2**64), 2**64) | st.floats(allow_nan=False, allow_infinity=False)
 WORDS = st.sampled_from(["NULL", "", "12", "1e3", "'x", " x", "=1+1", "-x", "@A1", "a,b", "a\rb"])
 WORDS |= st.sampled_from(["4,4", "1,024", "1 024", "a;time_ms"])
+
+
+def trial_of(read, config):
+    replayer = Replayer(read)
+    replayer.submit([config])
+    return replayer.collect()[0]
 
 
 @given(st.lists(VALUES | WORDS | st.text(max_size=5), min_size=1, max_size=6, unique=True))
@@ -28,7 +34,7 @@ def test_any_value_round_trips(tmp_path_factory, values):
         for index, value in enumerate(values)
     ]
     write_recording(path, trials)
-    assert read_recording(path).fastest(6) == trials
+    assert [trial_of(read_recording(path), trial.config) for trial in trials] == trials
 
 
 def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path):
@@ -44,9 +50,9 @@ def test_failures_gaps_repeats_and_a_spreadsheets_habits(tmp_path):
     path.write_bytes(b"\xef\xbb\xbfA, time_ms,B\r\n\r\n1,,x\r\n,,\r\n2, 3.5,y\r\n2,2.5,y\r\n")
     read = read_recording(path)
     assert len(read.space.rows) == 2
-    assert read.trial({"A": 1, "B": "x"}).status == "runtime"
-    assert read.trial({"A": 1, "B": "y"}).status == "constraints"
-    assert read.trial({"A": 2, "B": "y"}).time_ms == read.best_ms == 2.5
+    assert trial_of(read, {"A": 1, "B": "x"}).status == "runtime"
+    assert trial_of(read, {"A": 1, "B": "y"}).status == "constraints"
+    assert trial_of(read, {"A": 2, "B": "y"}).time_ms == 2.5
 
 
 @pytest.mark.parametrize(
@@ -129,7 +135,7 @@ def test_separators_and_decimal_marks(tmp_path, text):
     path.write_bytes(text.encode())
     read = read_recording(path)
     assert read.space.values == ((0.5,), ("x y",))
-    assert read.trial({"A": 0.5, "B": "x y"}).time_ms == 1.125
+    assert trial_of(read, {"A": 0.5, "B": "x y"}).time_ms == 1.125
 
 
 def test_a_failed_write_leaves_the_old_recording(tmp_path, monkeypatch):

@@ -6,15 +6,17 @@ import sys
 import threading
 import time
 import traceback
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import optuna
 import pytest
+from optuna.samplers import RandomSampler
 from optuna.trial import TrialState
 
 from autotune.errors import AutotuneError
-from autotune.search import STRATEGIES, shared, storage
+from autotune.search import STRATEGIES, Stop, shared, storage
 from autotune.search.study import Budget, Search
 from autotune.trial import Trial, key_of
 from tests.search.devices import SMALL, Device, distinct, measure
@@ -51,10 +53,11 @@ def quick_hearts(monkeypatch):
     monkeypatch.setattr(storage, "GRACE_S", 1)
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", [*STRATEGIES, "a sampler"])
 def test_workers_that_start_together_with_one_seed_repeat_nothing(url, join, stored, strategy):
-    hints = [[SMALL.config(SMALL.rows[5])]]
-    searches = [join(url, Budget(strategy, trials=16), hints=hints) for _ in range(3)]
+    warm_starts = [[SMALL.config(SMALL.rows[5])]]
+    strategies = [strategy if strategy in STRATEGIES else RandomSampler(0) for _ in range(3)]
+    searches = [join(url, Budget(one, trials=16), warm_starts=warm_starts) for one in strategies]
     with ThreadPoolExecutor(3) as pool:
         trials = [t for some in pool.map(lambda s: list(s.run()), searches) for t in some]
     assert distinct(trials) == len(trials) == 48
@@ -86,14 +89,25 @@ def test_plain_optuna_reads_the_study_and_may_add_to_it(url, join, stored, reque
     trials = [earlier, *join(url, Budget("random", 12), run, earlier=[earlier]).run()]
     values = {key_of(trial.params): trial.value for trial in stored(url)}
     assert values == {key_of(trial.config): trial.time_ms for trial in trials}
-    study, engine = storage.open_study(storage.parse_address(url), request.node.name)
+    study, claims = storage.join(url, request.node.name)
     study.add_trial(optuna.trial.create_trial(value=0.1, user_attrs={"config": [1]}))
-    engine.dispose()
+    claims.engine.dispose()
     late = join(url, Budget(trials=1))
     list(late.run())
     assert len(late.others()) == len(trials)
     assert all(trial in trials for trial in late.others())
     assert [trial.number for trial in stored(url)] == list(range(15))
+
+
+def test_a_deleted_study_starts_afresh_and_a_copied_one_goes_on(tmp_path, join, request):
+    url, copy, name = f"sqlite:///{tmp_path}/a.db", f"sqlite:///{tmp_path}/b.db", request.node.name
+    trials = list(join(url, Budget("random", 5)).run())
+    optuna.copy_study(from_study_name=name, from_storage=url, to_storage=copy)
+    optuna.delete_study(study_name=name, storage=url)
+    assert list(join(url, Budget("random", 5)).run()) == trials
+    resumed = join(copy, Budget("random", 5))
+    assert distinct([*trials, *resumed.run()]) == len(resumed.study.trials) == 10
+    assert resumed.others() == trials
 
 
 def test_an_abandoned_run_hands_its_configs_back(url, join, stored):
@@ -110,20 +124,18 @@ def test_an_abandoned_run_hands_its_configs_back(url, join, stored):
 
 def test_a_dead_workers_trials_are_taken_up(url, join, stored, quick_hearts, request):
     worker(url, request.node.name, "for _ in search.run(): os._exit(1)").communicate()
-    assert [trial.state for trial in stored(url)] == [TrialState.RUNNING] * 4
     assert distinct(list(join(url, builders=32).run())) == len(SMALL.rows)
-    assert [trial.state for trial in stored(url)[:4]] == [TrialState.FAIL] * 4
+    states = Counter(trial.state for trial in stored(url))
+    assert states == {TrialState.FAIL: 4, TrialState.COMPLETE: len(SMALL.rows)}
 
 
 def test_a_config_that_two_workers_died_on_counts_as_failed(tmp_path, join, request):
     url = f"sqlite:///{tmp_path}/study.db"
-    study, engine = storage.open_study(storage.parse_address(url), request.node.name)
+    _, claims = storage.join(url, request.node.name)
     fatal = SMALL.config(SMALL.rows[3])
-    for _ in range(2):
-        study.add_trial(
-            optuna.trial.create_trial(state=TrialState.FAIL, user_attrs={"config": fatal})
-        )
-    engine.dispose()
+    with claims.locked() as link:
+        claims.write(link, [("claimed", fatal, None), ("died", fatal, Trial(fatal, "runtime"))] * 2)
+    claims.engine.dispose()
     search = join(url, builders=32)
     assert len(list(search.run())) == len(SMALL.rows) - 1
     assert [(trial.config, trial.status) for trial in search.others()] == [(fatal, "runtime")]
@@ -146,7 +158,7 @@ def test_a_wait_for_other_workers_can_be_cancelled(tmp_path):
         if count == len(SMALL.rows) - len(device.submitted):
             threading.Timer(0.3, stop.set).start()
     busy.close()
-    assert search.stopped == "interrupted"
+    assert search.stopped is Stop.INTERRUPTED
 
 
 def test_a_slow_worker_is_not_taken_for_dead(tmp_path, join, quick_hearts):
@@ -181,7 +193,7 @@ def test_a_server_that_stays_away_is_done_without(postgres, join, monkeypatch):
     postgres.kill()
     trials += run
     assert distinct(trials) == len(trials) == len(SMALL.rows)
-    assert search.stopped == "every config was tried; the shared study was out of reach"
+    assert (search.stopped, search.out_of_reach) == (Stop.ALL_TRIED, True)
 
 
 def test_trials_made_alone_are_sent_when_the_server_is_back(postgres, join, stored, monkeypatch):
@@ -242,7 +254,7 @@ def test_the_password_is_neither_logged_nor_stored(postgres, join, stored, caplo
 
 
 def test_every_connection_keeps_its_timeouts_through_a_rollback(postgres):
-    _, engine = storage.open_study(storage.parse_address(postgres.url), "timeouts")
+    engine = storage.join(postgres.url, "timeouts")[1].engine
     with engine.connect() as first, engine.connect() as second:
         for link in (first, second):
             for limit in ("lock_timeout", "idle_in_transaction_session_timeout"):

@@ -1,22 +1,26 @@
+import importlib
 import itertools
 import logging
-import math
+import subprocess
+import sys
+from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import optuna
 import pytest
 
-from autotune.errors import AutotuneError, SpecError
-from autotune.search import STRATEGIES
-from autotune.search.auto import Auto
-from autotune.search.ledger import Ledger
-from autotune.search.sampler import SpaceSampler
-from autotune.search.study import Budget, Search
+from autotune.errors import SpecError
+from autotune.search import STRATEGIES, Stop
+from autotune.search.sampler import Sampler
+from autotune.search.study import Budget, Search, make_study
 from autotune.spec.space import Space
-from autotune.trial import Trial, key_of
-from tests.search.devices import SMALL, SPACE, Device, allowed, distinct, grid, measure
+from autotune.trial import Trial
+from tests.search.devices import BEST, SMALL, SPACE, Device, allowed, distinct, grid, measure
 
+PLOTS = ["optimization_history", "param_importances", "slice", "contour", "parallel_coordinate"]
+PLOTS += ["rank", "edf", "timeline"]
 EVERY_STRATEGY = pytest.mark.parametrize("strategy", STRATEGIES)
 EVERY_DEVICE = pytest.mark.parametrize(("builders", "depth"), [(1, 0), (4, 0), (6, 8)])
 
@@ -33,7 +37,7 @@ def test_configs_are_valid_new_and_within_the_limit(strategy, builders, depth):
     assert distinct(earlier + trials) == len(earlier) + 45
     assert all(allowed(trial.config) for trial in trials)
     assert device.most_in_flight <= builders + depth
-    assert search.stopped == "the trial limit was reached"
+    assert search.stopped is Stop.TRIAL_LIMIT
 
 
 @EVERY_STRATEGY
@@ -45,7 +49,7 @@ def test_a_tiny_space_is_finished(strategy, builders, depth, status):
     device = Device(space, lambda config: Trial(config, status, time_ms), builders, depth)
     search = Search(space, device, Budget(strategy))
     assert distinct(list(search.run())) == len(device.submitted) == 24
-    assert search.stopped == "every config was tried"
+    assert search.stopped is Stop.ALL_TRIED
 
 
 @EVERY_STRATEGY
@@ -79,7 +83,7 @@ def test_nothing_is_submitted_after_the_time_limit(strategy):
     trials = list(search.run())
     assert 2.5 <= device.elapsed() < 3.5
     assert len(trials) < len(device.submitted)
-    assert search.stopped == "the time limit was reached"
+    assert search.stopped is Stop.TIME_LIMIT
 
 
 @pytest.mark.parametrize("budget", [Budget(trials=0), Budget(seconds=0)])
@@ -91,6 +95,8 @@ def test_an_empty_budget_runs_nothing(budget):
 def test_an_unknown_strategy_names_the_nearest():
     with pytest.raises(SpecError, match="did you mean 'random'"):
         Budget("randon")
+    with pytest.raises(SpecError, match="sampler object"):
+        Budget(optuna.samplers.RandomSampler)
 
 
 def test_exhaustive_builds_ahead_and_goes_build_by_build():
@@ -134,16 +140,74 @@ def test_the_study_holds_every_trial_and_optuna_is_silent(strategy, caplog, monk
     assert (caplog.text, optuna.logging.get_verbosity()) == ("", verbosity)
 
 
-def test_the_sampler_works_under_optimize():
-    ledger = Ledger(grid({"A": (1, 2, 4), "B": (1, 2, 4)}, keep=lambda c: c["A"] <= c["B"]))
-    study = optuna.create_study(
-        sampler=SpaceSampler(ledger, Auto(ledger, np.random.default_rng(0)))
+def test_the_configs_come_from_the_study_and_the_sampler_learns_what_it_is_told(monkeypatch):
+    def configs():
+        return [t.config for t in Search(SPACE, Device(SPACE), Budget(trials=12)).run()]
+
+    honest, tell = configs(), optuna.Study.tell
+    monkeypatch.setattr(optuna.Study, "tell", lambda s, t, ms, state: tell(s, t, 1 / ms, state))
+    assert configs() != honest
+    monkeypatch.setattr(Sampler, "sample_relative", lambda self, *_: honest[5])
+    assert next(Search(SPACE, Device(SPACE), Budget()).run()).config == honest[5]
+
+
+def test_the_study_has_the_earlier_trials_and_none_left_running():
+    baseline = measure(SPACE.config(SPACE.rows[0]) | {"LOCAL_X": 5, "LOCAL_Y": 5})
+    device = Device(SPACE, builders=4, depth=8)
+    search = Search(SPACE, device, Budget(), earlier=[baseline])
+    with closing(search.run()) as run:
+        done = list(itertools.islice(run, 9))
+    trials = search.study.trials
+    assert [trial.params for trial in trials] == [baseline.config, *device.submitted]
+    assert Counter(trial.state.name for trial in trials) == {
+        "COMPLETE": 1 + len(done),
+        "PRUNED": len(device.submitted) - len(done),
+    }
+    assert set(optuna.search_space.intersection_search_space(trials)) == set(SPACE.names)
+    assert search.stopped is Stop.INTERRUPTED
+
+
+def test_a_trial_found_wrong_is_not_the_final_studys_best():
+    first, second = ({"A": value} for value in (None, "x"))
+    study = make_study([Trial(first, "correctness", 0.1), Trial(second, "correct", 2.0)])
+    assert (study.best_params, study.best_value) == (second, 2.0)
+    assert study.trials[0].user_attrs["outcome"]["status"] == "correctness"
+    assert make_study([]).trials == []
+
+
+@pytest.fixture(params=["searched", "made"])
+def study(request):
+    def run(config):
+        return Trial(config, "timeout") if config["TILE"] == 8 else measure(config)
+
+    baseline = measure(BEST | {"LOCAL_X": None, "LOCAL_Y": None})
+    search = Search(SPACE, Device(SPACE, run), Budget("random", 60), earlier=[baseline])
+    trials = [baseline, *search.run()]
+    return search.study if request.param == "searched" else make_study(trials)
+
+
+def test_importances(study):
+    importances = optuna.importance.get_param_importances(study)
+    assert set(importances) == set(SPACE.names)
+    assert sum(importances.values()) == pytest.approx(1)
+
+
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.parametrize("library", ["matplotlib", "plotly"])
+@pytest.mark.parametrize("plot", PLOTS)
+def test_plots(study, library, plot):
+    pytest.importorskip(library, reason=f"{library} is not installed")
+    keywords = {"params": ["MODE", "LOCAL_X"]} if plot in ("contour", "rank") else {}
+    if library == "plotly":
+        assert getattr(optuna.visualization, f"plot_{plot}")(study, **keywords).data
+    else:
+        axes = getattr(optuna.visualization.matplotlib, f"plot_{plot}")(study, **keywords)
+        assert any(one.has_data() for one in np.ravel(axes))
+        importlib.import_module("matplotlib.pyplot").close("all")
+
+
+def test_the_names_and_endings_need_no_optuna():
+    code = (
+        "import sys, autotune.search as s; s.check_strategy('tpe'); print('optuna' in sys.modules)"
     )
-
-    def objective(trial):
-        return math.prod(trial.suggest_categorical(name, (1, 2, 4)) for name in "AB")
-
-    study.optimize(objective, n_trials=6)
-    assert len({key_of(trial.params) for trial in study.trials}) == ledger.count == 6
-    with pytest.raises(AutotuneError, match="every valid config"):
-        study.optimize(objective, n_trials=1)
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -6,7 +6,6 @@ import math
 import statistics
 from collections import deque
 from collections.abc import Container, Mapping
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +22,7 @@ def among(keys: Keys, known: Container[int]) -> Mask:
     return np.fromiter(map(known.__contains__, keys.tolist()), bool, len(keys))
 
 
-class Ledger:
+class History:
     """Configs are rows of the space. A row's key is a 64-bit hash, the same on every machine."""
 
     def __init__(self, space: Space) -> None:
@@ -45,9 +44,12 @@ class Ledger:
         """Configs that run now, here or on another machine."""
         self.running: dict[int, int] = {}
         """The build of each config that runs here."""
+        self.orphans: list[Rows] = []
+        """Configs whose workers left or died, to be taken up first."""
         self.count = 0
-        self._rows = np.zeros((64, len(space.names)), np.uint16)
-        self._times = np.zeros(64)
+        self._rows, self._times = np.zeros((64, len(space.names)), np.uint16), np.zeros(64)
+        self.rows, self.times = self._rows[:0], self._times[:0]
+        """The finished trials in the order that they came. A failure's time is infinite."""
         self.best = math.inf
         self.built: dict[int, Rows] = {}
         """The builds that the evaluator holds, each with one of its configs."""
@@ -55,16 +57,6 @@ class Ledger:
         """The largest work group of a build; -1 rules out the whole build."""
         self.build_ms: deque[float] = deque(maxlen=32)
         self.launch_ms: deque[float] = deque(maxlen=32)
-
-    @property
-    def rows(self) -> Rows:
-        """The configs of finished trials, in the order that they came."""
-        return self._rows[: self.count]
-
-    @property
-    def times(self) -> NDArray[np.float64]:
-        """One for each of `rows`; infinite for a failure."""
-        return self._times[: self.count]
 
     @property
     def building(self) -> set[int]:
@@ -78,10 +70,10 @@ class Ledger:
         return launch_ms / (launch_ms + statistics.median(self.build_ms))
 
     def keys(self, rows: Rows) -> Keys:
-        return _hash(rows, self._salt)
+        return np.asarray(np.einsum("ij,j", rows, self._salt))  # `@` would widen all rows at once
 
     def builds(self, rows: Rows) -> Keys:
-        return _hash(rows, self._build_salt)
+        return np.asarray(np.einsum("ij,j", rows, self._build_salt))
 
     def key(self, row: Rows) -> int:
         return int(row @ self._salt)
@@ -93,20 +85,9 @@ class Ledger:
         indices = self.space.row(config)
         return None if indices is None else np.array(indices, np.uint16)
 
-    def key_of(self, config: Config) -> int:
-        """The key of a config that is known to be in the space."""
-        return self.key(np.array(self.space.row(config), np.uint16))
-
     def listed(self, positions: NDArray[np.int64]) -> Rows:
         """Rows of the space by position, in an order that does not depend on how they came."""
         return self.space.rows[self._order[positions]]
-
-    @cached_property
-    def by_build(self) -> tuple[Keys, NDArray[np.int64]]:
-        """The build of every listed row, sorted, and the positions that go with them."""
-        builds = self.builds(self.space.rows)[self._order]
-        positions = np.argsort(builds, kind="stable")
-        return builds[positions], positions
 
     def groups(self, rows: Rows) -> NDArray[np.float64]:
         """The size of each row's work group: 0 for NULL, 1 where the space does not say."""
@@ -135,10 +116,9 @@ class Ledger:
         return free
 
     def is_open(self, row: Rows) -> bool:
-        limit = self.group_limits.get(self.build(row))
-        return self.key(row) not in self.taken and (
-            limit is None or bool(self.groups(row[None])[0] <= limit)
-        )
+        if self.group_limits and self.build(row) in self.group_limits:
+            return bool(self.open(row[None])[0])
+        return self.key(row) not in self.taken
 
     def take(self, row: Rows, mine: bool = True) -> None:
         key = self.key(row)
@@ -147,20 +127,28 @@ class Ledger:
         if mine:
             self.running[key] = self.build(row)
 
-    def cede(self, row: Rows) -> None:
-        """Another machine took this config first."""
-        self.running.pop(self.key(row), None)
-
     def release(self, row: Rows) -> None:
-        """Open a config again, because the machine that took it is gone."""
+        """Open a config again that was taken but did not finish."""
         key = self.key(row)
-        if key not in self.running and self.pending.pop(key, None) is not None:
+        self.running.pop(key, None)
+        if self.pending.pop(key, None) is not None:
             self.taken.discard(key)
+
+    def abandon(self, row: Rows) -> None:
+        """The machine that took this config is gone."""
+        if self.key(row) not in self.running:
+            self.release(row)
+            self.orphans.append(row)
+
+    def orphan(self) -> Rows | None:
+        while self.orphans:
+            if self.is_open(row := self.orphans.pop()) and self.valid(row[None])[0]:
+                return row
+        return None
 
     def hold(self, config: Config) -> None:
         """Note that the evaluator holds this config's build, whatever its local size."""
-        names, values = self.space.names, self.space.values
-        filler = {n: v[0] for n, v in zip(names, values, strict=True)}
+        filler = self.space.config(self.space.rows[0])
         filler.update({name: config.get(name) for name in self.space.build_names})
         if (row := self.row(filler)) is not None:
             self.built.setdefault(self.build(row), row)
@@ -171,12 +159,12 @@ class Ledger:
         key, build = self.key(row), self.build(row)
         self.taken.add(key)
         self.pending.pop(key, None)
-        timed = trial.status == "correct" and trial.time_ms is not None
-        time_ms = max(trial.time_ms or 0.0, 1e-9) if timed else math.inf
+        time_ms = math.inf if trial.time_ms is None else trial.time_ms
         if self.count == len(self._times):
             self._rows, self._times = np.tile(self._rows, (2, 1)), np.tile(self._times, 2)
         self._rows[self.count], self._times[self.count] = row, time_ms
         self.count += 1
+        self.rows, self.times = self._rows[: self.count], self._times[: self.count]
         self.best = min(self.best, time_ms)
         if trial.build_failed:
             self.group_limits[build] = -1
@@ -186,10 +174,5 @@ class Ledger:
             self.built.setdefault(build, row)
         if trial.compile_ms > 0:
             self.build_ms.append(trial.compile_ms)
-        if timed:
+        if trial.time_ms is not None:
             self.launch_ms.append(trial.bench_ms)
-
-
-def _hash(rows: Rows, salt: Keys) -> Keys:
-    chunks = range(0, max(len(rows), 1), 1 << 16)  # the product widens its rows to 64 bits
-    return np.concatenate([rows[start : start + (1 << 16)] @ salt for start in chunks])
