@@ -47,7 +47,9 @@ class Auto(Strategy):
         self._promising, self._unassumed = history.rows[:0], list[int]()
         self._fitted = self._picks = self._launches = 0
         # Cheap trials must not use up a trial limit before the first builds arrive.
-        self._pace = min(c.LAUNCHES_PER_BUILD, (trials or math.inf) / (4 * builders))
+        self._pace = min(
+            c.LAUNCHES_PER_BUILD, (trials or math.inf) / builders / c.LEAST_BUILD_ROUNDS
+        )
 
     def settled(self) -> bool:
         return self._patience.spent()
@@ -134,6 +136,6 @@ class Auto(Strategy):
             return ranked
         priority = self._rng.random(len(ranked))
         firsts = np.unique(self.history.builds(self.history.rows[ranked]), return_index=True)[1]
-        priority[ranked[firsts]] += 0.5
+        priority[ranked[firsts]] += c.BUILD_PRIORITY
         priority[ranked[: c.FASTEST]] = priority[-c.LATEST :] = 2
         return np.argsort(-priority, kind="stable")[: c.REMEMBERED]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autotune.search import constants as c
 from autotune.search.history import History
@@ -26,12 +27,13 @@ class Candidates:
             rows = history.listed(np.arange(len(history.space.rows)))
             return rows[history.open(rows)]
         anywhere = history.listed(self._rng.integers(len(history.space.rows), size=c.DRAWS))
-        made = [promising, self._neighbours(np.r_[leaders[:3], promising[:3]])]
+        made = [promising, self._neighbours(np.r_[leaders[: c.CENTRES], promising[: c.CENTRES]])]
         if len(leaders):
-            made.append(self._moved(self._moved(leaders[:1].repeat(c.DRAWS, axis=0))))
+            first, second = self._rng.integers(len(self._columns), size=(2, c.DRAWS))
+            made.append(self._moved(self._moved(leaders[:1].repeat(c.DRAWS, 0), first), second))
         if history.built and not history.build_columns.all():
             held = np.array(list(history.built.values()))
-            good = np.r_[leaders, promising[:8], held[-8:]]
+            good = np.r_[leaders, promising[: c.PARENTS], held[-c.PARENTS :]]
             builds, launches = (good, good, held, anywhere), (anywhere, good, good, good)
             made += map(self._crossed, builds, launches, c.CROSSES)
         rows = np.concatenate(made)
@@ -42,12 +44,9 @@ class Candidates:
     def _neighbours(self, rows: Rows) -> Rows:
         """Each row with one param changed, in every way or in a sample of the ways."""
         moves = self._rng.permutation(len(self._columns))[: c.MOVES]
-        changed = rows[:, None].repeat(len(moves), axis=1)
-        changed[:, np.arange(len(moves)), self._columns[moves]] = self._values[moves]
-        return changed.reshape(len(rows) * len(moves), rows.shape[1])
+        return self._moved(rows.repeat(len(moves), axis=0), np.tile(moves, len(rows)))
 
-    def _moved(self, rows: Rows) -> Rows:
-        moves = self._rng.integers(len(self._columns), size=len(rows))
+    def _moved(self, rows: Rows, moves: NDArray[np.int64]) -> Rows:
         rows[np.arange(len(rows)), self._columns[moves]] = self._values[moves]
         return rows
 

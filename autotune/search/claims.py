@@ -1,6 +1,6 @@
 """Our own table in a shared database: a log of who has which config, and what came of it.
 
-Optuna's calls take some ten times a GPU's trial, and cannot test a config and take it in one step.
+Optuna's calls take longer than a GPU's trial, and cannot test a config and take it in one step.
 """
 
 from __future__ import annotations

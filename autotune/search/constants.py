@@ -30,18 +30,19 @@ FIRST_STEP, STEP_RANGE, STEP_GROWTH, STEP_SHRINKAGE = 0.25, (0.05, 0.5), 1.2, 0.
 STEPS_PER_TRIAL = {0: 3, 40: 1, 100: 1 / 4, 400: 1 / 32}  # from this many trials on
 MAX_STEPS = 12
 REMEMBERED, REMEMBERED_RUNNING = 192, 48  # the most trials in the model, whose cost is cubic
-FASTEST, LATEST = 48, 32  # those of them that are always kept
+FASTEST, LATEST, BUILD_PRIORITY = 48, 32, 0.5  # those always kept; a build's best is favoured
 
 # Picks.
 MARGIN = 0.33  # smaller gains are not looked for
 DOUBT = 0.5  # how many deviations below its forecast a running config is taken to score
 COST_WEIGHT = 0.5  # below 1, because a new build also opens its other local sizes
-LAUNCHES_PER_BUILD = 24
+LAUNCHES_PER_BUILD, LEAST_BUILD_ROUNDS = 24, 4
 FIRST_PICKS_NOISE = 1 / 3  # the belief alone is only a guess
 NEWS_SHARE, MAX_NEWS = 32, 12  # a forecast may lag by one trial in so many, and by so many
 WARM_ENTRIES, RUNNER_UP_EVERY = 8, 3
 ALL_CANDIDATES_BELOW, DRAWS, MOVES, CROSSES = 700, 250, 128, (80, 120, 80, 120)
 LEADERS, PROMISING = 16, 60  # the fastest trials, and the last forecast's best, seed candidates
+CENTRES, PARENTS = 3, 8  # how many of those have their neighbours tried, and are crossed
 
 # Stopping.
 GAIN = 1.02  # a smaller step may be noise

@@ -18,7 +18,8 @@ from autotune.trial import Trial, Value
 Distributions = dict[str, BaseDistribution]
 OUTCOME = "outcome"
 """The user attribute that holds a trial's status, message and costs."""
-_MAX_STEPS, _POINTS, _MAX_ROWS = 4096, 257, 20_000
+_MAX_STEPS, _POINTS = 4096, 257
+_MAX_ROWS = 20_000
 _VERBOSITY = threading.Lock()
 
 
@@ -39,7 +40,15 @@ def distributions(space: Space | None, trials: Sequence[Trial] = ()) -> Distribu
     for trial in trials:
         for name, value in trial.config.items():
             choices.setdefault(name, {})[value] = None
-    return {name: CategoricalDistribution(tuple(values)) for name, values in choices.items()}
+    made = {name: CategoricalDistribution(tuple(values)) for name, values in choices.items()}
+    for distribution in made.values():
+        distribution.choices = _Choices(distribution.choices)
+    return dict(made)
+
+
+class _Choices(tuple[Value, ...]):
+    def __deepcopy__(self, memo: object) -> _Choices:
+        return self  # else every `tell` copies every value of every param
 
 
 def space_of(known: Distributions, rng: np.random.Generator) -> Space:

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 import optuna
-from optuna.trial import TrialState
+from optuna.trial import TrialState, create_trial
 
 from autotune.errors import SpecError
 from autotune.search import Stop
@@ -18,8 +18,8 @@ from autotune.spec.space import Rows
 
 _REDRAWS, _MAX_DRAWS = 8, 1024
 """A pick's draws before the nearest open config will do, and before the pick gives up."""
-_MAX_REPEATS = 100
-"""After this many draws in a row that it has made before, a sampler has nothing new."""
+_REPEATS = 32
+"""A sampler has nothing new after this many repeats in a row for each config that it has drawn."""
 _NEAR_AMONG = 4096
 _STATEFUL = ("optuna.samplers", "optuna.search_space")
 
@@ -70,7 +70,7 @@ class Foreign(Strategy):
             due = count >= self._redraws and count.bit_count() == 1  # it may read the whole space
             if due and (near := self._nearest(row)) is not None:
                 return near
-            self._given_up |= self._repeats >= _MAX_REPEATS
+            self._given_up |= self._repeats >= _REPEATS * len(self._drawn)
         self._give_up()
         return None
 
@@ -103,19 +103,16 @@ class Foreign(Strategy):
 
     def _tell(self) -> None:
         """A failure is told as pruned, which TPE learns from where it ignores a failed trial."""
-        history, news = self.history, slice(self._told, None)
+        history, news, known = self.history, slice(self._told, None), self._distributions
         for row, time_ms in zip(history.rows[news], history.times[news].tolist(), strict=True):
             value = time_ms if math.isfinite(time_ms) else None
             state = TrialState.PRUNED if value is None else TrialState.COMPLETE
             if draw := self._running.pop(history.key(row), None):
                 self._study.tell(draw, value, state)
             else:
-                params, known = history.space.config(row), self._distributions
-                self._study.add_trial(
-                    optuna.create_trial(
-                        state=state, value=value, params=params, distributions=known
-                    )
-                )
+                params = history.space.config(row)
+                told = create_trial(state=state, value=value, params=params, distributions=known)
+                self._study.add_trial(told)
         self._told = history.count
 
     def ending(self) -> Stop:

@@ -156,7 +156,8 @@ class Shared:
             history.abandon(row)
         elif key not in self._finished:
             self._finished.add(key)
-            if key not in history.running and key not in self._unsent and history.valid(row[None]):
+            mine = key in history.running or key in self._unsent
+            if not mine and history.valid(row[None])[0]:
                 self.others.append(trial)
                 self._on_trial(trial)
 

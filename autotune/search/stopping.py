@@ -23,9 +23,8 @@ class Patience:
         history = self._history
         for index in range(self._seen, history.count):
             build = history.build(history.rows[index])
-            self._effort += (
-                max(history.launch_share(), c.LEAST_EFFORT) if build in self._builds else 1
-            )
+            share = history.launch_share() if build in self._builds else 1
+            self._effort += max(share, c.LEAST_EFFORT)
             self._builds.add(build)
             if history.times[index] * c.GAIN < self._mark:
                 self._mark, self._effort_at_gain = history.times[index], self._effort

@@ -17,7 +17,7 @@ from autotune.search.convert import quiet_study
 
 HEARTBEAT_S = 2
 GRACE_S = 10
-"""A running trial with no heartbeat for this long belongs to a dead worker."""
+"""A worker with no heartbeat for this long is dead."""
 LOST = (SQLAlchemyError, optuna.exceptions.OptunaError)
 _TIMEOUT_S = 10
 _ATTEMPTS = 20

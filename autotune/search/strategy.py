@@ -51,8 +51,8 @@ class Exhaustive(Strategy):
         self._started: dict[int, Iterator[Rows]] = {}
 
     def pick(self, want: Want) -> Rows | None:
-        building = self.history.building
-        for build in [b for b in self._started if want != "new" and b not in building]:
+        building = self._started if want == "new" else self.history.building
+        for build in [build for build in self._started if build not in building]:
             if (row := next(self._started[build], None)) is not None:
                 return row
             del self._started[build]

@@ -79,6 +79,11 @@ def test_a_grid_is_run_exactly(builders):
     assert search.stopped is Stop.NOTHING_NEW
 
 
+def test_a_sampler_that_has_converged_still_fills_its_trials():
+    search = Search(SMALL, Device(SMALL), Budget(SAMPLERS["tpe"](), 120))
+    assert distinct(list(search.run())) == 120
+
+
 def test_a_grid_that_does_not_fit_is_told_the_params():
     search = Search(SPACE, Device(SPACE), Budget(samplers.GridSampler({"TILE": [3]})))
     with pytest.raises(SpecError, match=r"strategy: .*VW.*'LOCAL_X': \(None, 2"):
