@@ -143,6 +143,8 @@ def _header(lines: Iterator[list[str]]) -> list[str]:
 
 def _measure(cell: str, mark: str) -> float:
     """Milliseconds, or NaN for an empty cell."""
+    if len(cell) < 30 and cell.replace(mark, "", 1).isdecimal():  # as nearly all are
+        return float(cell.replace(mark, "."))
     if not cell.strip():
         return math.nan
     value = _value(cell, mark)
