@@ -6,16 +6,19 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from autotune.diagnose.trace import trace
     from autotune.errors import AutotuneError, NotTunedError
-    from autotune.report.trace import trace
-    from autotune.runtime import context, load, lookup
+    from autotune.runtime.loading import context, load
+    from autotune.runtime.lookup import lookup
+    from autotune.search.sampler import Sampler
     from autotune.spec.inline import from_source
-    from autotune.tuning import tune
+    from autotune.tuning.tune import tune
 
 __version__ = "0.2.0"
 __all__ = [
     "AutotuneError",
     "NotTunedError",
+    "Sampler",
     "context",
     "from_source",
     "load",
@@ -28,12 +31,13 @@ __all__ = [
 _HOMES = {
     "AutotuneError": "errors",
     "NotTunedError": "errors",
-    "context": "runtime",
+    "Sampler": "search.sampler",
+    "context": "runtime.loading",
     "from_source": "spec.inline",
-    "load": "runtime",
-    "lookup": "runtime",
-    "trace": "report.trace",
-    "tune": "tuning",
+    "load": "runtime.loading",
+    "lookup": "runtime.lookup",
+    "trace": "diagnose.trace",
+    "tune": "tuning.tune",
 }
 
 

@@ -31,6 +31,10 @@ class NotTunedError(AutotuneError, LookupError):
     """No config is known to be right, or a strict lookup found no exact entry."""
 
 
+class InternalError(RuntimeError):
+    """A bug in autotune. It is no `AutotuneError`, so that nothing takes it for a config's fault."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The mend for an unknown word: the nearest known one, or else all of them."""
     from difflib import get_close_matches

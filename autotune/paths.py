@@ -1,6 +1,7 @@
 """Where autotune's own files are."""
 
 import os
+import sys
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
@@ -11,6 +12,12 @@ BUNDLE = PACKAGE / "bundled" if INSTALLED else PACKAGE.parent
 
 def bundled_specs() -> dict[str, Path]:
     return {path.stem: path for path in sorted((BUNDLE / "configs").glob("*.yaml"))}
+
+
+def import_prelude() -> str:
+    """Python that lets a new interpreter import what this one can."""
+    search = [*(os.path.abspath(folder) for folder in sys.path if folder), str(PACKAGE.parent)]
+    return f"import sys; sys.path[:] = {search!a}"
 
 
 def user_data() -> Path:

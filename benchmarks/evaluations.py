@@ -20,11 +20,11 @@ from statistics import geometric_mean, median
 
 import numpy as np
 
+from autotune.model.trial import Config
 from autotune.search.recording import Recording, read_recording
 from autotune.search.replay import Replayer
 from autotune.search.study import Budget, Search
 from autotune.spec.space import Space
-from autotune.trial import Config
 
 TRIALS = 400
 

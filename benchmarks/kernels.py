@@ -21,11 +21,11 @@ import pyopencl.array
 from peers import LIBRARIES, Runner
 
 import autotune
-from autotune.launch import INPUTS, OUTPUTS
-from autotune.opencl.discover import all_devices, described
-from autotune.opencl.pocl import pin_threads
-from autotune.spec.plan import Planner
-from autotune.worker.rig import open_rigs
+from autotune.backend.connection import connect_all
+from autotune.backend.opencl.discover import all_devices, described
+from autotune.backend.opencl.pocl import pin_threads
+from autotune.model.plan import INPUTS, OUTPUTS
+from autotune.spec.planner import Planner
 
 # Peers that are rates: the time that a row's bytes or arithmetic would take at that rate.
 COPY = "copy bandwidth"
@@ -240,8 +240,8 @@ def main() -> None:
     options = parser.parse_args()
     pin_threads()
 
-    with open_rigs([options.device]) as rigs:
-        device = rigs[0].device
+    with connect_all([options.device]) as connections:
+        device = connections[0].device
     handle = next(each for each in all_devices() if described(each).identity == device.identity)
     rows = cpu_rows() if device.kind == "cpu" else gpu_rows()
     chosen = [row for row in rows if re.search("|".join(options.patterns), row.title)]

@@ -17,12 +17,13 @@ import pyopencl as cl
 import pyopencl.array
 
 import autotune
+from autotune.backend.connection import connect
+from autotune.backend.opencl.discover import all_devices, described
 from autotune.db import merge
-from autotune.job.audit import problem_on
-from autotune.opencl.discover import all_devices, described
-from autotune.spec.plan import Planner
+from autotune.diagnose.bench import problem_on
+from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
-from autotune.worker.rig import open_rig
+from autotune.spec.space import default_config
 from tests.support.specs import entry, sheet, write_spec
 from tests.support.sshd import SSHD, Board
 
@@ -37,8 +38,8 @@ print(json.dumps([imported - start, time.perf_counter() - imported]))
 """
 SPACE = """
 import sys, time, json, resource
-from autotune.opencl.device import Device
-from autotune.spec.plan import Planner
+from autotune.model.device import Device
+from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
 from autotune.spec.space import make_space
 start = time.perf_counter()
@@ -147,12 +148,12 @@ def over_ssh(folder):
     spec = read_spec(write_spec(folder, sizes=[{"n": 64}]))
     try:
         for remote in (None, "board"):
-            with open_rig(None, remote, board.python) as rig:
-                planner = Planner(spec, rig.device)
-                config = planner.default(spec.sizes[0])
-                with problem_on(rig, planner, spec.sizes[0], config) as problem:
+            with connect(None, remote, board.python) as connection:
+                planner = Planner(spec, connection.device)
+                config = default_config(planner, spec.sizes[0])
+                with problem_on(connection, planner, spec.sizes[0], config) as problem:
                     seconds = seconds_of(
-                        lambda p=problem, c=config, r=rig: p.check(r, c, "run"), 300
+                        lambda p=problem, c=config, r=connection: p.check(r, c, "run"), 300
                     )
             print(
                 "a trial's round trip "
@@ -163,8 +164,8 @@ def over_ssh(folder):
 
 
 def main():
-    with open_rig() as rig:
-        index, device = rig.index, rig.device
+    with connect() as connection:
+        index, device = connection.index, connection.device
     print(f"{device.device_name}, driver {device.driver_version}")
     helping = [sys.executable, "-m", "autotune", "run", "--help"]
     print(f"--help: {seconds_of(lambda: subprocess.check_output(helping), 15) * 1e3:.0f} ms")

@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 from kernel_tuner.backends.opencl import OpenCLFunctions
 
-from autotune.opencl.discover import all_devices, describe
+from autotune.backend.opencl.discover import all_devices, describe
 from autotune.spec.read import read_spec
 
 

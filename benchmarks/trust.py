@@ -18,11 +18,12 @@ import time
 from pathlib import Path
 
 import autotune
-from autotune.job.audit import problem_on
-from autotune.job.winner import timer_for
-from autotune.spec.plan import Planner
+from autotune.backend.connection import connect
+from autotune.diagnose.bench import problem_on
+from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
-from autotune.worker.rig import open_rig
+from autotune.spec.space import default_config
+from autotune.tuning.winner import timer_for
 from tests.support import drivers
 from tests.support.faults import FAULTS
 from tests.support.specs import RIGHT, TEMPLATE, write_spec
@@ -70,10 +71,12 @@ def ladder(folder, device):
     spec = read_spec(
         write_spec(folder, source=source, params=params, local=[64], sizes=[{"n": 50_000}])
     )
-    with open_rig(device) as rig:
-        planner = Planner(spec, rig.device)
-        configs = [planner.default(spec.sizes[0]) | {"STEP": step} for step in params["STEP"]]
-        with problem_on(rig, planner, spec.sizes[0], configs[0]) as problem:
+    with connect(device) as connection:
+        planner = Planner(spec, connection.device)
+        configs = [
+            default_config(planner, spec.sizes[0]) | {"STEP": step} for step in params["STEP"]
+        ]
+        with problem_on(connection, planner, spec.sizes[0], configs[0]) as problem:
             times = map(statistics.median, timer_for(problem)(configs, 50))
             return spec, dict(zip(params["STEP"], times, strict=True))
 
@@ -129,8 +132,8 @@ def main():
     parser.add_argument("--device")
     parser.add_argument("--runs", type=int, default=40)
     options = parser.parse_args()
-    with open_rig(options.device) as rig:
-        options.kind = rig.device.kind
+    with connect(options.device) as connection:
+        options.kind = connection.device.kind
     for part in options.parts:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["AUTOTUNE_CACHE"] = folder

@@ -24,12 +24,12 @@ import yaml
 
 import autotune
 from autotune import paths
-from autotune.job.audit import problem_on
-from autotune.job.winner import timer_for
-from autotune.spec.plan import Planner
+from autotune.backend.connection import connect
+from autotune.diagnose.bench import problem_on
+from autotune.model.trial import show
+from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
-from autotune.trial import show
-from autotune.worker.rig import open_rig
+from autotune.tuning.winner import timer_for
 
 SPACES = {
     "gpu": {
@@ -104,8 +104,10 @@ def near_optimum(spec, index, trials):
     configs = [t["config"] for t in leaders if t["time_ms"] < 1.3 * leaders[0]["time_ms"]]
     read = read_spec(spec)
     with (
-        open_rig(index) as rig,
-        problem_on(rig, Planner(read, rig.device), read.sizes[0], configs[0]) as problem,
+        connect(index) as connection,
+        problem_on(
+            connection, Planner(read, connection.device), read.sizes[0], configs[0]
+        ) as problem,
     ):
         times = list(map(statistics.median, timer_for(problem)(configs, 15)))
     good = [config for config, ms in zip(configs, times, strict=True) if ms <= 1.05 * min(times)]
@@ -170,8 +172,8 @@ def main():
     if options.goal:
         return run_to_goal(options)
 
-    with open_rig(options.device) as rig:
-        index, device = rig.index, rig.device
+    with connect(options.device) as connection:
+        index, device = connection.index, connection.device
     print(f"{device.device_name}, driver {device.driver_version}", flush=True)
     with tempfile.TemporaryDirectory() as name:
         folder, params = Path(name), SPACES[device.kind]

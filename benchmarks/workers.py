@@ -23,10 +23,10 @@ from statistics import geometric_mean, median
 
 import numpy as np
 
+from autotune.model.trial import Trial, key_of
 from autotune.search.recording import Recording, read_recording
 from autotune.search.replay import Replayer
 from autotune.search.study import Budget, Search
-from autotune.trial import Trial, key_of
 
 TRIALS = 400
 

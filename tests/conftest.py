@@ -6,8 +6,8 @@ import pytest
 from hypothesis import settings
 
 import autotune
-from autotune.opencl.discover import all_devices, described
-from autotune.worker.rig import open_rig
+from autotune.backend.connection import connect
+from autotune.backend.opencl.discover import all_devices, described
 from tests.support import drivers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -37,8 +37,8 @@ def db(tmp_path):
 @pytest.fixture(scope="session")
 def device():
     """The default device, as plain data."""
-    with open_rig() as rig:
-        return rig.device
+    with connect() as connection:
+        return connection.device
 
 
 @pytest.fixture(scope="session")

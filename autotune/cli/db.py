@@ -42,7 +42,7 @@ def list_entries(
     specs: tuple[str, ...], device: str | None, db: Path | None, as_json: bool
 ) -> None:
     """List the entries, one a line."""
-    from autotune.db import export
+    from autotune.export import entries as export
     from autotune.report import diagnosis
 
     rows = _rows(db, specs, device)
@@ -60,7 +60,7 @@ def list_entries(
 @options.as_json
 def show(specs: tuple[str, ...], device: str | None, db: Path | None, as_json: bool) -> None:
     """Show entries in full."""
-    from autotune.db import export
+    from autotune.export import entries as export
     from autotune.report import diagnosis
 
     rows = _rows(db, specs, device)
@@ -81,7 +81,8 @@ def diff(a: str, b: str, db: Path | None, as_json: bool) -> None:
 
     A and B are each a path, or part of a driver's name from `autotune db list`.
     """
-    from autotune.db import export, upkeep
+    from autotune.db import upkeep
+    from autotune.export import entries as export
     from autotune.report import diagnosis
 
     pairs = list(upkeep.differences(*(upkeep.side(text, upkeep.existing(db)) for text in (a, b))))
@@ -172,18 +173,19 @@ def verify(
     Entries from other drivers of the same hardware are carried over, and an entry with a wrong
     result is no longer served. The exit status is 1 for a wrong result or a regression.
     """
+    from autotune.backend.connection import connect
     from autotune.db import store, upkeep
     from autotune.db.specs import add_bundled, known
-    from autotune.job import reverify
+    from autotune.diagnose import reverify
+    from autotune.model.measurement import Standing
     from autotune.report import diagnosis
-    from autotune.worker.rig import open_rig
 
     roots = upkeep.existing(db, specs)
-    with open_rig(**target) as rig:
+    with connect(**target) as connection:
         here = [
             (root, path)
             for root in roots
-            for path in store.files(root, hardware=rig.device.hardware)
+            for path in store.files(root, hardware=connection.device.hardware)
         ]
         kernels = {sheet.kernel for root, path in here if (sheet := store.read(root, path))}
         add_bundled(found := known(roots[0], sorted(kernels), specs))
@@ -197,14 +199,14 @@ def verify(
             verdict
             for group in found.values()
             for spec in group.specs
-            for verdict in reverify.verify(rig, spec, roots, not dry_run)
+            for verdict in reverify.verify(connection, spec, roots, not dry_run)
         ]
     emit(
         as_json,
         lambda: {"results": list(map(vars, verdicts))},
         lambda: diagnosis.verdicts(verdicts),
     )
-    if any(verdict.status in ("wrong", "regression") for verdict in verdicts):
+    if any(verdict.status in (Standing.WRONG, Standing.REGRESSION) for verdict in verdicts):
         raise click.exceptions.Exit(1)
 
 
@@ -227,7 +229,9 @@ def export(
     specs: tuple[str, ...], kind: str, output: Path | None, device: str | None, db: Path | None
 ) -> None:
     """Write entries as JSON, CSV or a C header."""
-    from autotune.db import export, header, store, upkeep
+    from autotune.db import store, upkeep
+    from autotune.export import entries as export
+    from autotune.export import header
 
     rows = _rows(db, specs, device)
     if kind == "c":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +17,10 @@ from autotune.cli.options import emit
 @options.as_json
 def devices(remote: str | None, remote_python: str, as_json: bool) -> None:
     """List the OpenCL devices, with the index and names that --device takes."""
-    from autotune.errors import DeviceError
+    from autotune.backend.connection import list_devices
     from autotune.report import diagnosis
-    from autotune.worker.rig import choose, connect, list_devices
 
-    default = None
-    with closing(connect(remote, remote_python)) as link:
-        found = list_devices(link)
-        with suppress(DeviceError):
-            default = choose(link, None).index
+    found, default = list_devices(remote, remote_python)
     rows = [
         {"index": at, "default": at == default, "hardware": d.hardware, "driver": d.driver}
         | d._asdict()
@@ -39,10 +33,10 @@ def devices(remote: str | None, remote_python: str, as_json: bool) -> None:
 @options.as_json
 def list_kernels(as_json: bool) -> None:
     """List the bundled kernels."""
-    from autotune import yamlio
     from autotune.errors import SpecError
+    from autotune.model.trial import show
     from autotune.report.terminal import table
-    from autotune.trial import show
+    from autotune.spec import yamlio
 
     specs = {name: yamlio.read(path, SpecError) for name, path in paths.bundled_specs().items()}
     rows = [
@@ -70,14 +64,14 @@ def bench(
     The ceilings are measured in the same run: a copy's bandwidth, and the float32 multiply-add
     rate.
     """
-    from autotune.job import audit
+    from autotune.backend.connection import connect
+    from autotune.diagnose import bench as measured
     from autotune.report import diagnosis
     from autotune.spec.read import read_spec
-    from autotune.worker.rig import open_rig
 
     read = read_spec(spec)
-    with open_rig(**target) as rig:
-        results = list(audit.bench(rig, read, read.sizes_from(sizes), db))
+    with connect(**target) as connection:
+        results = list(measured.bench(connection, read, read.sizes_from(sizes), db))
     emit(as_json, lambda: {"results": results}, lambda: "\n\n".join(map(diagnosis.bench, results)))
     if any("failure" in result for result in results):
         raise click.exceptions.Exit(1)
@@ -114,28 +108,28 @@ def doctor(
     With SPEC, it shows the kernel's own limits, memory and spills, and its kernel, wall and
     drifting times.
     """
-    from autotune.opencl import failure
+    from autotune.backend import codes
 
     if explain:
-        click.echo(failure.explain(failure.code_of(explain)))
+        click.echo(codes.explain(codes.code_of(explain)))
         return
-    from autotune.job.doctor import examine_device, examine_kernel
+    from autotune.backend.connection import connect
+    from autotune.diagnose.doctor import examine_device, examine_kernel
     from autotune.report import diagnosis
     from autotune.spec.read import read_spec
-    from autotune.worker.rig import open_rig
 
     read = read_spec(spec) if spec else None
-    with open_rig(**target) as rig:
+    with connect(**target) as connection:
         facts = (
-            examine_kernel(rig, read, read.size(size or {}), db, changes or {})
+            examine_kernel(connection, read, read.size(size or {}), db, changes or {})
             if read
-            else examine_device(rig)
+            else examine_device(connection)
         )
     describe = diagnosis.kernel if read else diagnosis.device
     emit(
         as_json,
-        lambda: {"device": rig.device.identity} | facts,
-        lambda: describe(rig.device, facts),
+        lambda: {"device": connection.device.identity} | facts,
+        lambda: describe(connection.device, facts),
     )
     if "failure" in facts:
         raise click.exceptions.Exit(1)
@@ -173,14 +167,16 @@ def trace(
 
     Each launch has its kernel's name, its config, and its queued, submitted, start and end times.
     """
-    from autotune.job import audit
-    from autotune.report.trace import write_trace
+    from autotune.backend.connection import connect
+    from autotune.diagnose import bench as measured
+    from autotune.diagnose.trace import write_trace
     from autotune.spec.read import read_spec
-    from autotune.worker.rig import open_rig
 
     read = read_spec(spec)
-    with open_rig(**target) as rig:
-        write_trace(output, list(audit.trace(rig, read, read.sizes_from(sizes), db, launches)))
+    with connect(**target) as connection:
+        write_trace(
+            output, list(measured.trace(connection, read, read.sizes_from(sizes), db, launches))
+        )
     click.echo(f"Wrote {output}; open it at https://ui.perfetto.dev")
 
 
@@ -201,9 +197,10 @@ def report(run: str | None, output: Path) -> None:
 
     It is about the latest run, the latest of SPEC, or the saved output of `autotune run --json`.
     """
+    from autotune.diagnose.bench import ceilings_of
     from autotune.report.page import write_page
 
-    write_page(run, output)
+    write_page(run, output, ceilings_of)
     click.echo(f"Wrote {output}")
 
 

@@ -65,8 +65,9 @@ def run(
       autotune run my.yaml --size n=4096 --size n=1e6 --device mali
     """
     from autotune.errors import AutotuneError
-    from autotune.report import files, terminal
-    from autotune.tuning import tune
+    from autotune.export import trials as files
+    from autotune.report import terminal
+    from autotune.tuning.tune import tune
 
     names = [*specs, *(paths.bundled_specs() if everything else ())]
     if not names:
@@ -117,8 +118,8 @@ def lookup(
     `match` is exact, size (borrowed from another size), driver (from another driver) or default.
     """
     import autotune
+    from autotune.model.trial import show
     from autotune.report.terminal import table
-    from autotune.trial import show
 
     try:
         tuned = autotune.lookup(spec, device, size, db=db, strict=strict)

@@ -12,12 +12,13 @@ from pathlib import Path
 from autotune.db import store
 from autotune.db.format import Coverage, Entry, Rejection, Sheet, order_of
 from autotune.errors import DatabaseError
+from autotune.model.failure import Status
+from autotune.model.trial import Config, Size, key_of
 from autotune.spec.criteria import agree, changes, criteria_of
 from autotune.spec.model import MAX_SIZE, Spec
-from autotune.spec.plan import Planner
-from autotune.trial import Config, Size, key_of
+from autotune.spec.planner import Planner
 
-_MAX_HINTS = 8
+_MAX_WARM_STARTS = 8
 
 
 @cache
@@ -193,7 +194,7 @@ def is_doubted(planner: Planner, sheets: Iterable[Sheet], default: Config) -> bo
     return any(
         rejection.source == planner.spec.version
         and planner.family(rejection.config) == planner.family(default)
-        and (rejection.status == "correctness" or sheet.path.parent == own)
+        and (rejection.status == Status.WRONG or sheet.path.parent == own)
         for sheet in sheets
         for rejection in sheet.rejected
     )
@@ -205,7 +206,7 @@ def cleared(spec: Spec, sheets: Iterable[Sheet]) -> tuple[str, ...]:
     return tuple(arg.name for arg in spec.args if arg.name in names and arg.role == "out")
 
 
-def hints(planner: Planner, size: Size, roots: Sequence[Path]) -> list[list[Config]]:
+def warm_starts(planner: Planner, size: Size, roots: Sequence[Path]) -> list[list[Config]]:
     """Leaders of this kernel at any size and on any device, the nearest first."""
     spec, device = planner.spec, planner.device
     ranked = [
@@ -219,4 +220,4 @@ def hints(planner: Planner, size: Size, roots: Sequence[Path]) -> list[list[Conf
         for sheet in readable(roots, spec.name, None)
         for entry in current(planner, [sheet])
     ]
-    return [row[-1] for row in sorted(ranked, key=lambda row: row[:-1])[:_MAX_HINTS]]
+    return [row[-1] for row in sorted(ranked, key=lambda row: row[:-1])[:_MAX_WARM_STARTS]]

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from autotune import yamlio
 from autotune.errors import DatabaseError
-from autotune.opencl.device import IDENTITY, Device
-from autotune.trial import Config, Size, key_of
+from autotune.model.device import IDENTITY, Device
+from autotune.model.trial import Config, Size, key_of
+from autotune.spec import yamlio
 
 FORMAT = 2
 _DATE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")

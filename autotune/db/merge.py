@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from autotune.db import store
 from autotune.db.format import Entry, Key, Rejection, Sheet, dump_sheet, read_sheet
 from autotune.errors import DatabaseError
-from autotune.trial import show
+from autotune.model.trial import show
 
 Record = TypeVar("Record", Entry, Rejection)
 

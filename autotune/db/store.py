@@ -11,7 +11,7 @@ from pathlib import Path
 from autotune import paths
 from autotune.db.format import Sheet, dump_sheet, read_sheet
 from autotune.errors import DatabaseError
-from autotune.yamlio import MAX_BYTES
+from autotune.spec.yamlio import MAX_BYTES
 
 PathLike = str | os.PathLike[str]
 BUNDLED = paths.BUNDLE / "tuning_db"
@@ -90,15 +90,22 @@ def read_all(root: Path, kernel: str | None = None) -> list[Sheet]:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[int]:
-    """The lock is on the folder itself: it leaves no file behind, and dies with its process."""
-    import fcntl
+def _locked(folder: Path) -> Iterator[None]:
+    """The lock dies with its process, and its file does not stay to be committed."""
+    from filelock import FileLock, UnixFileLock
 
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield descriptor
-    finally:
+    with FileLock(folder / ".lock", mode=0o666) as lock:
+        try:
+            yield
+        finally:
+            if isinstance(lock, UnixFileLock):  # the others remove their file themselves
+                os.unlink(lock.lock_file)
+
+
+def sync_folder(folder: Path) -> None:
+    with suppress(PermissionError):  # Windows opens no folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        os.fsync(descriptor)
         os.close(descriptor)
 
 
@@ -109,13 +116,13 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         path.write_bytes(data)
         return
     try:
-        with _locked((path := path.resolve()).parent) as folder:
-            _replace(path, data, folder)
+        with _locked((path := path.resolve()).parent):
+            _replace(path, data)
     except OSError as problem:
         raise OSError(problem.errno, problem.strerror, str(path)) from None
 
 
-def _replace(path: Path, data: bytes, folder: int) -> None:
+def _replace(path: Path, data: bytes) -> None:
     draft = path.with_name(f".{path.name}.tmp")
     try:
         draft.unlink(missing_ok=True)
@@ -126,7 +133,7 @@ def _replace(path: Path, data: bytes, folder: int) -> None:
         with suppress(FileNotFoundError):
             draft.chmod(path.stat().st_mode)
         draft.replace(path)
-        os.fsync(folder)
+        sync_folder(path.parent)
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -139,7 +146,7 @@ def update(root: Path, blank: Sheet, change: Callable[[Sheet], Sheet]) -> Path:
         raise DatabaseError(f"{root}: is part of the installed package; choose another with --db")
     try:
         _inside(root, blank.path).parent.mkdir(parents=True, exist_ok=True)
-        with _locked(path.parent) as folder:
+        with _locked(path.parent):
             _parsed.cache_clear()
             before = read(root, blank.path) or blank._replace(entries=(), rejected=())
             after = change(before)
@@ -148,7 +155,7 @@ def update(root: Path, blank: Sheet, change: Callable[[Sheet], Sheet]) -> Path:
             elif after != before:
                 if len(data := dump_sheet(after).encode()) > MAX_BYTES:
                     raise DatabaseError(f"{path}: would be too large to read; prune it first")
-                _replace(path, data, folder)
+                _replace(path, data)
     except OSError as problem:
         raise DatabaseError(
             f"{path}: cannot be written: {problem.strerror}; the database is unchanged. "

@@ -13,12 +13,12 @@ from autotune.db import find, specs, store
 from autotune.db.format import Entry, Rejection, Sheet, order_of
 from autotune.db.merge import read_source, save
 from autotune.errors import DatabaseError
-from autotune.launch import BATCH_SIZE
+from autotune.model.plan import BATCH_SIZE
+from autotune.model.trial import show
 from autotune.spec.criteria import changes, criteria_of
 from autotune.spec.model import Spec
-from autotune.spec.plan import Planner
+from autotune.spec.planner import Planner
 from autotune.spec.read import name_of
-from autotune.trial import show
 
 
 class Row(NamedTuple):

@@ -6,13 +6,13 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from autotune.opencl.device import Device
+from autotune.model.device import Device
+from autotune.model.trial import show
 from autotune.report.terminal import device_rows, duration, gain, rate, section, table
-from autotune.trial import show
 
 if TYPE_CHECKING:
     from autotune.db.upkeep import Row
-    from autotune.job.reverify import Verdict
+    from autotune.model.measurement import Verdict
 
 Facts = Mapping[str, Any]
 

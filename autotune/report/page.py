@@ -6,8 +6,7 @@ import base64
 import io
 import json
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from html import escape
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,13 +14,10 @@ from typing import Any
 
 from autotune import paths
 from autotune.db.store import write_atomically
-from autotune.errors import AutotuneError, DeviceError, SpecError
-from autotune.job.audit import known_ceilings, measure_ceilings
-from autotune.opencl.device import Device
-from autotune.opencl.failure import Failure
+from autotune.errors import AutotuneError, SpecError
+from autotune.model.device import Device
+from autotune.model.trial import show
 from autotune.report.terminal import duration, gain, headline
-from autotune.trial import show
-from autotune.worker.rig import open_rig
 
 Json = Mapping[str, Any]
 _PANELS = (
@@ -59,14 +55,6 @@ def _find(run: str | None) -> Path:
     return max(runs, key=lambda path: path.stat().st_mtime_ns)
 
 
-def _ceilings(device: Device) -> Json | None:
-    with suppress(DeviceError, Failure):
-        if not known_ceilings(device):
-            with open_rig(device) as rig:
-                return measure_ceilings(rig)
-    return known_ceilings(device)
-
-
 def _table(rows: list[tuple[object, ...]]) -> str:
     cells = ("".join(f"<td>{escape(str(cell))}</td>" for cell in row) for row in rows)
     return "<table>" + "".join(f"<tr>{row}</tr>" for row in cells) + "</table>"
@@ -85,13 +73,13 @@ def _causes(result: Json) -> str:
     return _table([(f"{len(lines)} {status}", lines[0]) for (status, _), lines in common])
 
 
-def _result(result: Json) -> str:
+def _result(result: Json, ceilings_of: Callable[[Device], Json | None]) -> str:
     from matplotlib import rc_context
 
     from autotune.report import charts
 
     device = Device.from_mapping(result["device"])
-    result = {**result, "ceilings": _ceilings(device)}
+    result = {**result, "ceilings": ceilings_of(device)}
     rows: list[tuple[object, ...]] = [
         ("device", f"{device.device_name}, {device.platform_name} {device.driver_version}")
     ]
@@ -124,14 +112,16 @@ def _result(result: Json) -> str:
     return f'{heading}{_table(rows)}<div class="charts">{"".join(panels)}</div>'
 
 
-def write_page(run: str | None, output: Path) -> None:
+def write_page(run: str | None, output: Path, ceilings_of: Callable[[Device], Json | None]) -> None:
     if not find_spec("matplotlib"):
         raise AutotuneError(
             "the report needs matplotlib: install the 'report' extra, or: pip install matplotlib"
         )
     path = _find(run)
     try:
-        body = "".join(map(_result, json.loads(path.read_bytes())["results"]))
+        body = "".join(
+            _result(each, ceilings_of) for each in json.loads(path.read_bytes())["results"]
+        )
     except (ValueError, KeyError, TypeError, AttributeError) as problem:
         raise SpecError(
             f"{path}: is not the output of `autotune run --json` ({problem!r})"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from autotune.job.result import trial_json
+from autotune.model.trial import Trial, show
 from autotune.report.terminal import duration, section
-from autotune.trial import Trial, show
+from autotune.tuning.result import trial_json
 
 
 def result_of(trials: Sequence[Trial]) -> dict[str, Any]:

@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from autotune.trial import Trial, show
+from autotune.model.trial import Trial, show
 
 if TYPE_CHECKING:
-    from autotune.job.result import Result
-    from autotune.opencl.device import Device
+    from autotune.model.device import Device
+    from autotune.tuning.result import Result
 
 
 class ProgressLine:

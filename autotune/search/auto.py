@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped, unused-ignore]
 
+from autotune.model.trial import Config
 from autotune.search import constants as c
 from autotune.search.candidates import Candidates, fit_warm_starts
 from autotune.search.features import Features
@@ -18,7 +19,6 @@ from autotune.search.model import Doubles, Forecast, Model, scores
 from autotune.search.stopping import Patience
 from autotune.search.strategy import Random, Strategy, Want
 from autotune.spec.space import Rows
-from autotune.trial import Config
 
 _thread_pools = cache(ThreadpoolController)
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import optuna
 import sqlalchemy as sql
 
+from autotune.model.failure import Status
+from autotune.model.trial import Config, Trial
 from autotune.search.convert import OUTCOME, outcome
-from autotune.trial import Config, Status, Trial
 
 Kind = Literal["joined", "alive", "claimed", "finished", "released", "died"]
 Event = tuple[Kind, Config | None, Trial | None]
@@ -90,7 +91,7 @@ def trial_of(config: Config, fields: Any) -> Trial | None:
         trial = Trial(config, **fields)
     except TypeError:
         return None
-    time_ms = trial.time_ms if trial.status == "correct" else 0
+    time_ms = trial.time_ms if trial.status == Status.CORRECT else 0
     numbers = time_ms, trial.compile_ms, trial.bench_ms, trial.max_group or 0
     sound = all(isinstance(number, int | float) and 0 <= number < 1e15 for number in numbers)
-    return trial if sound and trial.status in get_args(Status) else None
+    return trial if sound and trial.status in list(Status) else None

@@ -12,8 +12,9 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from autotune.model.failure import Status
+from autotune.model.trial import Trial, Value
 from autotune.spec.space import Space
-from autotune.trial import Trial, Value
 
 Distributions = dict[str, BaseDistribution]
 OUTCOME = "outcome"
@@ -84,8 +85,8 @@ def outcome(trial: Trial) -> dict[str, Any]:
 
 def finished(trial: Trial, known: Distributions) -> FrozenTrial:
     return optuna.trial.create_trial(
-        state=TrialState.COMPLETE if trial.status == "correct" else TrialState.FAIL,
-        value=trial.time_ms if trial.status == "correct" else None,
+        state=TrialState.COMPLETE if trial.status == Status.CORRECT else TrialState.FAIL,
+        value=trial.time_ms if trial.status == Status.CORRECT else None,
         params=dict(trial.config),
         distributions={name: known[name] for name in trial.config},
         user_attrs={OUTCOME: outcome(trial)},

@@ -10,8 +10,8 @@ from collections.abc import Container, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from autotune.model.trial import Config, Trial, Value
 from autotune.spec.space import Rows, Space
-from autotune.trial import Config, Trial, Value
 
 Keys = NDArray[np.uint64]
 Mask = NDArray[np.bool_]

@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 
 from autotune.db.store import write_atomically
 from autotune.errors import SpecError
+from autotune.model.failure import Status
+from autotune.model.trial import Trial, Value
 from autotune.spec.space import Rows, Space
-from autotune.trial import Trial, Value
 
 MAX_BYTES = 512 << 20
 """The most text that a recording may unpack to: some ten million rows."""
@@ -72,7 +73,7 @@ def write_recording(path: str | Path, trials: Sequence[Trial]) -> None:
     writer = csv.writer(text)
     writer.writerow([*map(_cell, names), *_MEASURES])
     for trial in trials:
-        time_ms = trial.time_ms if trial.status == "correct" else None
+        time_ms = trial.time_ms if trial.status == Status.CORRECT else None
         costs = round(trial.compile_ms, 3), round(trial.bench_ms, 3)
         writer.writerow([*(_cell(trial.config.get(name)) for name in names), time_ms, *costs])
     data = text.getvalue().encode()

@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from autotune.model.failure import Status
+from autotune.model.trial import Config, Trial
 from autotune.search.history import History
 from autotune.search.recording import Recording, read_recording
 from autotune.search.study import Budget, Search
-from autotune.trial import Config, Status, Trial
 
 
 class Replayer:
@@ -29,10 +30,10 @@ class Replayer:
     def collect(self) -> list[Trial]:
         config = self._queue.pop(0)
         if (row := self._index.row(config)) is None or (at := self._index.find(row[None])[0]) < 0:
-            return [Trial(config, "constraints")]
+            return [Trial(config, Status.REFUSED)]
         time_ms, compile_ms, bench_ms = self._measures[at].tolist()
         time_ms = None if math.isnan(time_ms) else time_ms
-        status: Status = "runtime" if time_ms is None else "correct"
+        status: Status = Status.CRASH if time_ms is None else Status.CORRECT
         self._clock_ms += compile_ms + (bench_ms or time_ms or 0.0)
         return [Trial(config, status, time_ms, compile_ms=compile_ms, bench_ms=bench_ms)]
 

@@ -14,13 +14,14 @@ from optuna.search_space import IntersectionSearchSpace
 from optuna.trial import FrozenTrial, TrialState
 
 from autotune.errors import SpecError
+from autotune.model.failure import Status
+from autotune.model.trial import Trial
 from autotune.search.auto import Auto
 from autotune.search.convert import OUTCOME, Distributions, space_of
 from autotune.search.history import History
 from autotune.search.model import loss_scores
 from autotune.search.strategy import Strategy, Want
 from autotune.spec.space import Rows, Space
-from autotune.trial import Trial
 
 _LOCK = threading.RLock()
 """For `n_jobs`. A lock in the sampler would keep it from being pickled."""
@@ -86,7 +87,7 @@ class Sampler(optuna.samplers.BaseSampler):
 
     def learn(self, trial: FrozenTrial, time_ms: float | None) -> None:
         """Take in a trial of the pinned space. Optuna tells a sampler nothing of `add_trial`."""
-        facts = {"status": "runtime"} | trial.user_attrs.get(OUTCOME, {}) | {"time_ms": time_ms}
+        facts = {"status": Status.CRASH} | trial.user_attrs.get(OUTCOME, {}) | {"time_ms": time_ms}
         self._strategy.history.record(Trial(trial.params, **facts))
 
     def _catch_up(self, study: Study, search_space: Distributions) -> None:
@@ -100,7 +101,7 @@ class Sampler(optuna.samplers.BaseSampler):
             config = _snapped(trial, search_space, history.space)
             if trial.state.is_finished():
                 self._learnt.add(trial.number)
-                history.record(Trial(config, "correct", _loss(study, trial)))
+                history.record(Trial(config, Status.CORRECT, _loss(study, trial)))
             elif (row := history.row(config)) is not None:
                 history.take(row, mine=False)
 

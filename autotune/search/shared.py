@@ -10,12 +10,13 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
+from autotune.model.failure import Status
+from autotune.model.trial import Trial
 from autotune.search import storage
 from autotune.search.claims import Event, trial_of
 from autotune.search.convert import distributions, finished
 from autotune.search.history import History
 from autotune.spec.space import Rows
-from autotune.trial import Trial
 
 OUTAGE_S = 20.0
 """How long a lost database is waited for before the search goes on alone."""
@@ -132,7 +133,9 @@ class Shared:
             if worker == self.rank:
                 ends += [("released", config, None)] * (leaving and key not in self._unsent)
             elif not calm and (now - self._heard[worker]).total_seconds() > storage.GRACE_S:
-                ends.append(("died", config, Trial(config, "runtime", message="its worker died")))
+                ends.append(
+                    ("died", config, Trial(config, Status.CRASH, message="its worker died"))
+                )
         return ends
 
     def _read(self, link: Any) -> None:

@@ -13,6 +13,8 @@ import optuna
 from optuna.samplers import BaseSampler
 from optuna.trial import TrialState
 
+from autotune.model.failure import Status
+from autotune.model.trial import Config, Evaluator, Trial, key_of
 from autotune.search import Stop, check_strategy, convert
 from autotune.search.auto import Auto
 from autotune.search.foreign import Foreign
@@ -20,7 +22,6 @@ from autotune.search.history import History
 from autotune.search.sampler import Sampler
 from autotune.search.strategy import Exhaustive, Random, Strategy, Want
 from autotune.spec.space import Space
-from autotune.trial import Config, Evaluator, Trial, key_of
 
 if TYPE_CHECKING:
     from autotune.search.shared import Shared
@@ -194,7 +195,7 @@ class Search:
 
     def _tell(self, trial: Trial) -> None:
         asked = self._running.pop(key_of(trial.config))
-        value = trial.time_ms if trial.status == "correct" else None
+        value = trial.time_ms if trial.status == Status.CORRECT else None
         asked.set_user_attr(convert.OUTCOME, convert.outcome(trial))
         self.study.tell(asked, value, TrialState.FAIL if value is None else TrialState.COMPLETE)
         if self._shared:

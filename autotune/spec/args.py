@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.errors import SpecError, suggest
-from autotune.launch import ARRAYS, INPUTS
+from autotune.model.plan import ARRAYS, INPUTS
 from autotune.spec import dtypes, fields
 from autotune.spec.expr import Expr
 from autotune.spec.model import Arg

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from autotune.errors import CallError
+from autotune.model.trial import Size
 from autotune.spec import dtypes
 from autotune.spec.expr import Expr
 from autotune.spec.model import Spec
-from autotune.trial import Size
 
 
 def layout_of(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:

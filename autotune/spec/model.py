@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from autotune.errors import SpecError, suggest
-from autotune.launch import ARRAYS
+from autotune.model.plan import ARRAYS
+from autotune.model.trial import Size, Value, key_of, show
 from autotune.spec import dtypes
 from autotune.spec.expr import Expr
 from autotune.spec.function import Function
-from autotune.trial import Size, Value, key_of, show
 
 LOCALS = ("LOCAL_X", "LOCAL_Y", "LOCAL_Z")
 BATCH_MODIFIER = "ARM_BATCH_MODIFIER"

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from autotune.errors import SpecError
+from autotune.model.trial import Value
 from autotune.spec import fields
 from autotune.spec.args import path_text
-from autotune.trial import Value
 
 _FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
 _FORCING_FLAGS = ("-include", "--include")

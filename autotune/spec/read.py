@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from autotune import paths, yamlio
+from autotune import paths
 from autotune.errors import SpecError, suggest
-from autotune.launch import ARRAYS, BATCH_SIZE, INPUTS, OUTPUTS
-from autotune.opencl.device import HINT_LEVELS, Device
-from autotune.spec import fields, options, source
+from autotune.model.device import HINT_LEVELS, Device
+from autotune.model.plan import ARRAYS, BATCH_SIZE, INPUTS, OUTPUTS
+from autotune.model.trial import Size, Value, key_of
+from autotune.spec import fields, options, source, yamlio
 from autotune.spec.args import path_text, read_arg, read_dtype
 from autotune.spec.expr import Expr
 from autotune.spec.function import Function
@@ -22,7 +23,6 @@ from autotune.spec.headers import Inliner
 from autotune.spec.model import BATCH_MODIFIER, LOCALS, Spec, make_size
 from autotune.spec.options import is_flags as is_flags
 from autotune.spec.scopes import check_words
-from autotune.trial import Size, Value, key_of
 
 REQUIRED = ("source", "kernel", "reference", "global", "args")
 KEYS = (

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.errors import SpecError
+from autotune.model.trial import Value
 from autotune.spec.expr import Expr, truth
-from autotune.spec.plan import number
-from autotune.trial import Value
+from autotune.spec.planner import number
 
 Rows = NDArray[np.uint16]
 Factors = dict[tuple[str, ...], Rows]

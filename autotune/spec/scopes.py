@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from autotune.errors import SpecError
-from autotune.opencl.device import Device
+from autotune.model.device import Device
 from autotune.spec.expr import Expr, Scope, truth
 from autotune.spec.model import Spec
 

@@ -10,13 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from autotune.errors import SpecError
+from autotune.model.trial import Value
 from autotune.spec import dtypes, macros, options
 from autotune.spec.expr import Expr
 from autotune.spec.headers import Setting, inline_all
 from autotune.spec.macros import Macro
 from autotune.spec.model import Spec
 from autotune.spec.scopes import scopes
-from autotune.trial import Value
 
 
 def with_all_headers(

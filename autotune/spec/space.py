@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.errors import SpecError
+from autotune.model.trial import Config, Size, Value, show
 from autotune.spec.expr import Expr
-from autotune.spec.plan import Planner, number
+from autotune.spec.planner import Planner, number
 from autotune.spec.rows import CHUNK, MAX_LISTED, Axes, Factors, Found, Rule, joined, table
 from autotune.spec.rows import Rows as Rows
-from autotune.trial import Config, Size, Value, show
 
 _MAX_TESTED = 40_000_000
 
@@ -196,6 +196,16 @@ def _next_factor(factors: Factors, rules: list[Expr]) -> tuple[str, ...]:
     lacking = [[names for names in factors if not rule.names.isdisjoint(names)] for rule in rules]
     nearest = min(lacking, key=lambda some: math.prod(len(factors[n]) for n in some), default=None)
     return min(nearest or factors, key=lambda names: len(factors[names]))
+
+
+def default_config(planner: Planner, size: Size) -> Config:
+    """The baseline: the first valid one of the planner's `defaults`, or else the most like them."""
+    wishes = []
+    for wish in planner.defaults():
+        if not planner.broken_rule(size, wish):
+            return wish
+        wishes.append(wish)
+    return make_space(planner, size).nearest(wishes[planner.null_allowed])
 
 
 def _too_sparse(planner: Planner, size: Size, label: str) -> SpecError:

@@ -10,14 +10,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autotune.backend.bench.compare import other_poisons
+from autotune.backend.connection import Pool
+from autotune.backend.protocol import Open
 from autotune.errors import SpecError
-from autotune.opencl.compare import other_poisons
-from autotune.opencl.failure import Failure
-from autotune.trial import Config, Size, key_of, show
+from autotune.model.failure import Failure, Status
+from autotune.model.trial import Config, Size, Trial, key_of, show
 from autotune.verify import wide
 from autotune.verify.child import Unusual
 from autotune.verify.functions import TooSlowError
-from autotune.verify.problem import Data, Problem
+from autotune.verify.problem import Problem, make_problem
+from autotune.verify.sample import Data
 from autotune.verify.sanitizer import AFFORDABLE, Sanitizer, Seen, Simulation, group_of
 from autotune.verify.sizes import Sizes
 
@@ -49,7 +52,7 @@ class Examiner:
         sanitizer: Sanitizer | None,
         fresh: Callable[[], Problem] | None = None,
     ) -> None:
-        self._problem, self._sanitizer, self._fresh = problem, sanitizer, fresh
+        self.problem, self._sanitizer, self._fresh = problem, sanitizer, fresh
         self._setup = problem.setup
         self._findings: dict[object, Findings] = {}
         self._smaller: dict[object, Problem | None] = {}
@@ -72,30 +75,32 @@ class Examiner:
 
     @contextmanager
     def _fresh_worker(self) -> Iterator[None]:
-        rig = self._setup.rig
+        connection = self._setup.connection
         try:
             yield
         except Failure:
-            if not rig.is_cpu:  # the next config is due, and a GPU's context takes a while
-                rig.link.stop("fresh", idle=True)
-                rig.request("open", "fresh")
+            if (
+                not connection.device.is_cpu
+            ):  # the next config is due, and a GPU's context takes a while
+                connection.restart(Pool.FRESH)
+                connection.submit(Open(), pool=Pool.FRESH)
             raise
-        rig.link.stop("fresh", idle=True)
+        connection.restart(Pool.FRESH)
 
     def _check_poisons(self, config: Config) -> None:
         """One poison is not enough: `fmax` ignores a NaN, and a minimum a huge number."""
-        outputs = [slot.name for slot in self._problem.slots if slot.role == "out"]
+        outputs = [slot.name for slot in self.problem.sample.slots if slot.role == "out"]
         for poison in _POISONS if outputs else ():
             try:
-                self._problem.check(config, poison=poison)
+                self.problem.check(config, poison=poison)
             except Failure as failure:
-                if failure.status != "correctness":
+                if failure.status != Status.WRONG:
                     raise
                 message = (
                     f"it depends on what its output held before: {failure}. Write each element "
                     f"before reading it, or give {' or '.join(outputs)} the role inout"
                 )
-                raise Failure("correctness", message, family=True) from None
+                raise Failure(Status.WRONG, message, family=True) from None
 
     def _check_afresh(self, config: Config) -> None:
         """In a worker that has launched nothing else, built from source, compared with numpy."""
@@ -104,22 +109,22 @@ class Examiner:
         try:
             problem = self._fresh()
         except TooSlowError:
-            problem = self._problem
+            problem = self.problem
         try:
-            problem.check(config, "fresh")
+            problem.check(config, Pool.FRESH)
         except Failure as failure:
             raise Failure(failure.status, f"on new inputs in a fresh worker: {failure}") from None
 
     def _right_at(self, sizes: Iterable[Size], config: Config) -> Problem | None:
         """The problem at the first of these sizes at which the device gives the right result."""
         for size in sizes:
-            if size == self._problem.size:
-                return self._problem
+            if size == self.problem.size:
+                return self.problem
             if (key := key_of(size)) not in self._smaller:
                 self._smaller[key] = None
                 with suppress(SpecError):
-                    data, limit = Data(2, Unusual.SIZE, resize=True), self._allow(self._problem)
-                    self._smaller[key] = Problem(self._setup, size, config, data, expired=limit)
+                    data, limit = Data(2, Unusual.SIZE, resize=True), self._allow(self.problem)
+                    self._smaller[key] = make_problem(self._setup, size, config, data, limit)
             if problem := self._smaller[key]:
                 with suppress(Failure):
                     problem.check(config, again=False)
@@ -131,24 +136,26 @@ class Examiner:
         return self._setup.clock.allow(1 + 2 * like.seconds, 2 + 10 * like.seconds)
 
     def _for_the_sanitizer(self, config: Config) -> list[Problem]:
-        sizes = Sizes(self._setup.planner, self._problem.size, config)
+        sizes = Sizes(self._setup.planner, self.problem.size, config)
         wishes = sizes.tuned, sizes.miniature(), sizes.speck(), sizes.halved(AFFORDABLE)
         affordable = [size for size in wishes if sizes.elements(size) <= AFFORDABLE]
         dear = [size for size in wishes[1:] if AFFORDABLE < sizes.elements(size) <= _SIMULABLE]
         dear = sorted((size for size in dear if size != sizes.tuned), key=sizes.elements)
         found = self._right_at([*affordable, *dear], config)
-        if found and not (launch := found.launch(config)).local_size and max(group_of(launch)) == 1:
+        if found and any(
+            not s.local_size and max(group_of(s)) == 1 for s in found.plan(config).steps
+        ):
             return list(filter(None, [self._right_at([sizes.speck()], config), found]))
         return [found] if found else []
 
     def _simulate(self, small: list[Problem], config: Config) -> Simulation:
         if not self._sanitizer:
             return Simulation(Seen.PART, "not run")
-        return self._sanitizer.examine(self._problem, small, config, self._setup.clock)
+        return self._sanitizer.examine(self.problem, small, config, self._setup.clock)
 
     def check_for_lending(self, config: Config) -> None:
         """Raises `Failure` for a fault that the sanitizer finds at a ragged size."""
-        sizes = Sizes(self._setup.planner, self._problem.size, config)
+        sizes = Sizes(self._setup.planner, self.problem.size, config)
         simulable = self._sanitizer and sizes.elements(sizes.speck()) <= _SIMULABLE
         if self._sanitizer and simulable and (problem := self._right_at([sizes.speck()], config)):
             self._sanitizer.reject_strays(problem, config, self._setup.clock)
@@ -157,7 +164,7 @@ class Examiner:
         self, config: Config, baseline: Config, wanted: Callable[[str], bool] = lambda _: True
     ) -> tuple[tuple[str, ...], bool]:
         """The scalars that were varied, and whether there was time for all."""
-        planner, usual = self._setup.planner, self._problem
+        planner, usual = self._setup.planner, self.problem
         if config == baseline or not any(wide.variants(usual)):
             return tuple(arg.name for arg in planner.spec.args if arg.may_be_overridden), True
         sizes = Sizes(planner, usual.size, config)
@@ -174,14 +181,14 @@ class Examiner:
                 if endless.isdisjoint(variant.names) and self._try(
                     usual, variant, config, baseline
                 ):
-                    scalars |= dict.fromkeys({*variant.names} - usual.inputs.keys())
+                    scalars |= dict.fromkeys({*variant.names} - usual.sample.inputs.keys())
             except TooSlowError:  # they count rounds of a loop, and the next values are larger
                 endless.update(variant.names)
         return tuple(scalars), True
 
     def _try(self, usual: Problem, variant: wide.Variant, config: Config, baseline: Config) -> bool:
         """Whether the variant counts. Raises `Failure` if it does, and the config is wrong on it."""
-        is_scalar = variant.names[0] not in usual.inputs
+        is_scalar = variant.names[0] not in usual.sample.inputs
         if is_scalar and not usual.planner.spec.reference:
             return False
         try:
@@ -190,7 +197,7 @@ class Examiner:
             raise
         except SpecError:
             return False
-        before, after = usual.expected.values, problem.expected.values
+        before, after = usual.sample.expected.values, problem.sample.expected.values
         if is_scalar and all(np.array_equal(before[n], after.get(n, ()), True) for n in before):
             return False  # the reference does not heed it
         try:
@@ -202,27 +209,46 @@ class Examiner:
         self, problem: Problem, variant: wide.Variant, config: Config, baseline: Config
     ) -> bool:
         with suppress(Failure, SpecError):
-            problem.check(config, "fresh", again=False)
+            problem.check(config, Pool.FRESH, again=False)
             return True
         try:
-            problem.check(baseline, "fresh", again=False)
+            problem.check(baseline, Pool.FRESH, again=False)
         except (Failure, SpecError) as failure:
-            if isinstance(failure, Failure) and failure.status == "timeout":
+            if isinstance(failure, Failure) and failure.status == Status.TIMEOUT:
                 raise TooSlowError(str(failure)) from None
             return False
         try:
-            problem.check(config, "fresh")
+            problem.check(config, Pool.FRESH)
         except Failure as failure:
             self._telling.add(variant.label)
-            place = f" at {show(problem.size)}" * (problem.size != self._problem.size)
+            place = f" at {show(problem.size)}" * (problem.size != self.problem.size)
             message = (
                 f"{variant.label}{place}, where the baseline is right: {failure}. "
                 f"If your data is never like that, {variant.mend}"
             )
-            raise Failure("correctness", message, family=True) from None
+            raise Failure(Status.WRONG, message, family=True) from None
         return True
 
+    def unwritten_zeros(self, config: Config, trials: Iterable[Trial]) -> tuple[str, ...]:
+        """The outputs in which a wrong config writes all but the zeros, if that is its only fault."""
+        if not any(trial.config == config and trial.status == Status.WRONG for trial in trials):
+            return ()
+        try:
+            self.problem.check(config, poison=0)
+            zeroed, poisoned = (self.problem.outputs(config, poison=at) for at in (0, 1))
+        except Failure:
+            return ()
+        names = []
+        for slot in (s for s in self.problem.sample.slots if s.role == "out" and not s.image):
+            bits = f"u{np.dtype(slot.dtype).itemsize}"
+            before, after = zeroed[slot.name].view(bits), poisoned[slot.name].view(bits)
+            untouched = after[before != after].view(np.uint8) == other_poisons(slot.dtype)[1]
+            if before[before != after].any() or not untouched.all():
+                return ()
+            names += [slot.name] * bool(untouched.size)
+        return tuple(names)
+
     def close(self) -> None:
-        self._setup.rig.link.stop("fresh", idle=True)
+        self._setup.connection.restart(Pool.FRESH)
         for problem in filter(None, self._smaller.values()):
             problem.close()

@@ -7,7 +7,6 @@ memory run in a thread.
 from __future__ import annotations
 
 import ctypes
-import json
 import os
 import pickle
 import signal
@@ -20,16 +19,14 @@ from contextlib import suppress
 from typing import Any
 
 from autotune import paths
+from autotune.backend.wire import widen
 from autotune.clock import Expired
 from autotune.errors import SpecError
 from autotune.spec.function import Function
 from autotune.spec.model import Spec
 from autotune.verify.child import Unusual, evaluate
 
-_MAIN = (
-    "import sys, json; sys.path[:] = json.loads(sys.argv[1]); "
-    "from autotune.verify.child import main; main()"
-)
+_MAIN = "from autotune.verify.child import main; main()"
 
 
 class TooSlowError(SpecError):
@@ -104,18 +101,15 @@ class Functions:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    search = json.dumps([*map(os.path.abspath, sys.path), str(paths.PACKAGE.parent)])
     child = subprocess.Popen(
-        [sys.executable, "-P", "-c", _MAIN, search],
+        [sys.executable, "-P", "-c", f"{paths.import_prelude()}; {_MAIN}"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,  # out of Ctrl-C's reach: the best so far has yet to be checked
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
-    with suppress(ImportError, AttributeError, OSError):
-        import fcntl
-
-        for pipe in filter(None, (child.stdin, child.stdout)):
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+    for pipe in filter(None, (child.stdin, child.stdout)):
+        widen(pipe.fileno())
     return child
 
 

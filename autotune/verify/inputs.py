@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backend.bench.compare import Array
 from autotune.errors import SpecError, suggest
-from autotune.launch import INPUTS, Slot
-from autotune.opencl.compare import Array
+from autotune.model.plan import INPUTS, Slot
 from autotune.spec.expr import Scope
 from autotune.spec.model import Arg, Spec
 

@@ -9,17 +9,19 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from autotune.backend.connection import Interrupted, Pool
+from autotune.backend.protocol import Checked
 from autotune.clock import Expired
 from autotune.db.format import Coverage
 from autotune.errors import SpecError
-from autotune.opencl.failure import Failure
-from autotune.trial import Config, Size, key_of
+from autotune.model.failure import Failure, Status
+from autotune.model.trial import Config, Size, key_of, show
+from autotune.spec.space import default_config
 from autotune.verify.child import Unusual
-from autotune.verify.problem import Data, Problem
+from autotune.verify.problem import Problem, make_problem
+from autotune.verify.sample import Data
 from autotune.verify.setup import Setup
 from autotune.verify.sizes import Sizes
-from autotune.worker.rig import Interrupted
-from autotune.worker.wire import Message
 
 _BATCH = 32
 _STEP_S = 1.5
@@ -31,6 +33,9 @@ _MAX_ELEMENTS = 1 << 25
 class WrongAt(Exception):
     size: Size
     failure: Failure
+
+    def __str__(self) -> str:
+        return f"fails at {show(self.size)}: {self.failure}"
 
 
 @dataclass
@@ -56,7 +61,7 @@ class Prober:
         try:
             return self._coverage(config)
         except WrongAt as wrong:
-            if config == self._setup.planner.default(self._size):
+            if config == default_config(self._setup.planner, self._size):
                 self.wrong_default = wrong
             raise
 
@@ -74,7 +79,7 @@ class Prober:
             for name in compiled:
                 self._neighbours(sizes, config, around, name, passed)
         except Interrupted:
-            self._setup.rig.link.stop("run", idle=False)
+            self._setup.connection.cancel(Pool.RUN)
             passed.complete = False
         if not passed.complete:
             return Coverage()
@@ -95,7 +100,7 @@ class Prober:
         except WrongAt as wrong:
             self.wrong_default = wrong
         except Interrupted:
-            self._setup.rig.link.stop("run", idle=False)
+            self._setup.connection.cancel(Pool.RUN)
             return False
         return passed.complete
 
@@ -104,7 +109,7 @@ class Prober:
             return self._problems[key]
         allowed, problem = self._setup.clock.allow(0.5, 4 * _STEP_S), None
         with suppress(SpecError):  # the reference or the inputs are not for this size
-            problem = Problem(self._setup, size, config, Data(1, Unusual.SIZE), expired=allowed)
+            problem = make_problem(self._setup, size, config, Data(1, Unusual.SIZE), allowed)
         if not problem and allowed() and keep:
             raise Interrupted
         if keep:
@@ -135,7 +140,7 @@ class Prober:
         # PoCL compiles for each local size, and NULL is another at each size. So lone work items
         # stand in for NULL, and the config itself has the last word on a failure.
         lone = {n: 1 if v is None and not refusals_count else v for n, v in config.items()}
-        batch: list[tuple[Problem, Future[Message]]] = []
+        batch: list[tuple[Problem, Future[Checked]]] = []
         for size in sizes:
             if self.expired():
                 raise Interrupted
@@ -147,26 +152,26 @@ class Prober:
                 self._collect(config, lone, batch, passed, refusals_count)
         self._collect(config, lone, batch, passed, refusals_count)
 
-    def _start(self, problem: Problem, config: Config) -> Future[Message]:
-        rig, task = self._setup.rig, problem.task(self._setup.rig, config)
-        if rig.is_cpu or task.build in rig.built:
-            return problem.start(rig, task, timed=False)
+    def _start(self, problem: Problem, config: Config) -> Future[Checked]:
+        connection, task = self._setup.connection, problem.task(config)
+        if connection.device.is_cpu or task.build in connection.builds:
+            return problem.start(config)
         # A GPU's builders work side by side. The launching worker builds it for later sizes.
-        rig.built.add(task.build)
-        return problem.start(rig, task, "build", timed=False)
+        connection.note_built(task)
+        return problem.start(config, Pool.BUILD)
 
     def _collect(
         self,
         config: Config,
         launched: Config,
-        batch: list[tuple[Problem, Future[Message]]],
+        batch: list[tuple[Problem, Future[Checked]]],
         passed: _Passed,
         refusals_count: bool,
     ) -> None:
         try:
             for problem, future in batch:
                 try:
-                    problem.judge(launched, self._setup.rig.result(future, self.expired))
+                    problem.judge(launched, self._setup.connection.result(future, self.expired))
                 except Failure:
                     self._confirm(problem, config, refusals_count)
                 passed.sizes.append(problem.size)
@@ -179,8 +184,8 @@ class Prober:
             problem.check(config, expired=self.expired)
         except Failure as failure:
             # A refused launch gives no wrong result: the runtime moves on to another config.
-            if failure.status != "constraints" or refusals_count:
-                self._setup.rig.link.stop("run", idle=False)
+            if failure.status != Status.REFUSED or refusals_count:
+                self._setup.connection.cancel(Pool.RUN)
                 raise WrongAt(problem.size, failure) from None
 
     def _climb(self, config: Config, sizes: Iterable[Size], passed: _Passed) -> None:
@@ -202,37 +207,31 @@ class Prober:
         """The seconds that it took, or None if this is the end of the way."""
         if not (problem := self._problem(size, config, keep=False)):
             return None
-        rig, began = self._setup.rig, time.monotonic()
-        keywords = {
-            "expired": self.expired,
-            "deadlines": rig.deadlines._replace(launch=3 * _STEP_S),
-        }
+        connection, began = self._setup.connection, time.monotonic()
         try:
-            problem.check(config, again=False, **keywords)  # type: ignore[arg-type]
+            problem.check(config, again=False, expired=self.expired, launch=3 * _STEP_S)
             return problem.seconds + time.monotonic() - began
         except Interrupted:
-            rig.link.stop("run", idle=False)
+            connection.cancel(Pool.RUN)
         except Failure as failure:
-            if failure.status in ("correctness", "runtime"):
-                self._blame(problem, config, failure, keywords)
+            if failure.status in (Status.WRONG, Status.CRASH):
+                self._blame(problem, config, failure)
         finally:
             problem.close()
         return None
 
-    def _blame(
-        self, problem: Problem, config: Config, failure: Failure, keywords: dict[str, object]
-    ) -> None:
+    def _blame(self, problem: Problem, config: Config, failure: Failure) -> None:
         """Where the default fails too, the kernel itself has a limit, and no config is to blame."""
         try:
-            default = self._setup.planner.default(problem.size)
-            problem.check(default, **keywords)  # type: ignore[arg-type]
+            default = default_config(self._setup.planner, problem.size)
+            problem.check(default, expired=self.expired, launch=3 * _STEP_S)
         except Failure as also:
-            if also.status in ("correctness", "runtime"):
+            if also.status in (Status.WRONG, Status.CRASH):
                 self.wrong_default = self.wrong_default or WrongAt(problem.size, also)
         except (Interrupted, SpecError):
-            self._setup.rig.link.stop("run", idle=False)
+            self._setup.connection.cancel(Pool.RUN)
         else:
-            if config != default and failure.status == "correctness":
+            if config != default and failure.status == Status.WRONG:
                 raise WrongAt(problem.size, failure)
 
     def _summary(self, config: Config, passed: _Passed, compiled: Sequence[str]) -> Coverage:

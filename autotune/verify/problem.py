@@ -8,318 +8,228 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from autotune.backend import protocol
+from autotune.backend.bench.compare import Array, Tolerance, poison_for
+from autotune.backend.connection import Pool
+from autotune.backend.protocol import Check, Checked, Held, Item, Task
 from autotune.clock import Expired
 from autotune.errors import SpecError
-from autotune.launch import ARRAYS, OUTPUTS, Launch
-from autotune.opencl.compare import (
-    Array,
-    Mismatch,
-    Tolerance,
-    mismatch,
-    poison_for,
-    tolerance_for,
-    wrong_in,
-)
-from autotune.opencl.failure import Failure
+from autotune.model.failure import Failure, Status
+from autotune.model.plan import ARRAYS, OUTPUTS, Plan
+from autotune.model.trial import Config, Size
+from autotune.spec.planner import Planner
 from autotune.spec.source import without_comments
-from autotune.trial import Config, Size
+from autotune.spec.space import default_config
 from autotune.verify import rounding
 from autotune.verify.child import Unusual
-from autotune.verify.inputs import fitted, make_inputs
+from autotune.verify.inputs import fitted
+from autotune.verify.judge import Judge
 from autotune.verify.reference import Arrays, Reference, Slots
 from autotune.verify.room import check_room
+from autotune.verify.sample import Data, Sample, draw_sample
 from autotune.verify.setup import Setup
-from autotune.worker.link import Item
-from autotune.worker.rig import Rig, Task
-from autotune.worker.wire import Message
 
 _numbers = itertools.count()
-_GRACE_S, _PATIENCE_S = 5.0, 1800.0
+GRACE_S, PATIENCE_S = 5.0, 1800.0
 """The least and the most that a reference gets."""
-_RARE, _COMMON = 0.005, 0.5
-"""The share of elements that rounding may excuse: always, and if the default config needs it too."""
 _FLOATS = re.compile(r"\b(?:float|half|double)|_float|\d\.\d|\d\.f")
 
 
-@dataclass(frozen=True)
-class Data:
-    """How a problem's inputs are made."""
+def make_problem(
+    setup: Setup,
+    size: Size,
+    config: Config,
+    data: Data,
+    expired: Expired | None = None,
+    resident: bool = False,
+) -> Problem:
+    """`config` is any valid one. `resident` is for many trials: they are compared on the device."""
+    began, planner = time.monotonic(), setup.planner
+    check_room(setup.connection, planner, size, config)
+    reference = Reference(setup, size, data.unusual, partial(_default_outputs, setup, size))
+    slots = _with_scalars(planner.plan(size, config), data.scalars).slots
+    expired = expired or setup.clock.allow(GRACE_S, PATIENCE_S)
+    sample = draw_sample(reference, slots, planner.scope(size, config), data, expired)
+    return Problem(setup, size, config, data, reference, sample, resident, time.monotonic() - began)
 
-    seed: int
-    unusual: Unusual | None = None
-    resize: bool = False
-    """Whether data that the spec gives for another size is cut to fit."""
-    arrays: Mapping[str, Array] = field(default_factory=dict)
-    scalars: Mapping[str, Any] = field(default_factory=dict)
-    """Values in place of the usual ones. `arrays` is empty, or has every input."""
-    exact_ties: bool = False
-    """The inputs are such that no rounding happens, so each element has one right value."""
 
-
+@dataclass(frozen=True, eq=False)
 class Problem:
-    """`config` is any valid one. `mode` is the `Workbench`'s: where the results are compared."""
+    setup: Setup
+    size: Size
+    config: Config
+    data: Data
+    reference: Reference
+    sample: Sample
+    resident: bool
+    seconds: float
+    """What it took to make."""
 
-    def __init__(
-        self,
-        setup: Setup,
-        size: Size,
-        config: Config,
-        data: Data,
-        mode: str = "host",
-        expired: Expired | None = None,
-    ) -> None:
-        began = time.monotonic()
-        self.setup, self.planner, self.size, self._data = setup, setup.planner, size, data
-        check_room(setup.rig, self.planner, size, config)
-        self._config, self.slots = config, self.launch(config).slots
-        self._reference = Reference(setup, size, data.unusual, self._default_outputs)
-        expired = expired or setup.clock.allow(_GRACE_S, _PATIENCE_S)
-        self._draw(expired)
-        self._tolerances = self._make_tolerances(expired)
-        self._leeways: Arrays = {}
-        self._rounds = False
-        """Whether some output has been seen to differ by rounding."""
-        expected = self.expected
-        self._judged_here = bool(
-            self.planner.spec.finish
-            or self._reference.triples
-            or expected.masks
-            or expected.structs
-        )
-        """Whether outputs come back from the worker, to be compared on this side."""
-        self.item = self._pack(mode, self.inputs, {} if self._judged_here else expected.values)
-        self.seconds = time.monotonic() - began
+    @property
+    def planner(self) -> Planner:
+        return self.setup.planner
 
-    def _draw(self, expired: Expired) -> None:
-        spec, data, scope = (
-            self.planner.spec,
-            self._data,
-            self.planner.scope(self.size, self._config),
+    @cached_property
+    def _judged_here(self) -> bool:
+        """Whether outputs always come back from the worker, which cannot compare them."""
+        _, _, masks, structs = self.sample.expected
+        return bool(self.planner.spec.finish or self.reference.triples or masks or structs)
+
+    @cached_property
+    def item(self) -> Item:
+        slots, inputs, _, expected, tolerances = self.sample
+        return pack(
+            slots, inputs, {} if self._judged_here else expected.values, tolerances, self.resident
         )
-        rng = np.random.default_rng(data.seed)
-        given = data.arrays or self._reference.given_inputs(rng, expired)
-        self.given = set(given)
-        """The inputs that the spec's own function made."""
-        # NaN matches NaN, and so proves nothing: a root or a logarithm gets positive inputs.
-        for signed in (True, False):
-            self.signed = signed
-            self.inputs = make_inputs(
-                spec, self.slots, scope, rng, given, signed=signed, resize=data.resize
+
+    @cached_property
+    def _judge(self) -> Judge:
+        @cache
+        def leeway(name: str) -> Array:
+            allowed, source = (
+                GRACE_S + 20 * self.seconds,
+                without_comments(self.planner.spec.source),
             )
-            self.expected = self._reference.expect(self.inputs, self.slots, expired)
-            values, masks = self.expected.values, self.expected.masks
-            if data.unusual is Unusual.DATA:  # what overflows depends on the order of the steps
-                for name, want in values.items():
-                    if not (finite := np.isfinite(want)).all():
-                        masks[name] = ~finite | masks.get(name, False)
-                break
-            if not any(np.isnan(want.min()) for want in values.values()):
-                return
-        if not any(np.isfinite(want).any() for want in values.values()):
-            raise SpecError(
-                f"{spec.where}: reference: gives only NaN, so nothing could be checked; "
-                "give the inputs a 'range' that suits it"
+            rerun = self.reference.rerun(self.setup.clock.allow(allowed, allowed))
+            slots, inputs, _, expected, _ = self.sample
+            return rounding.leeway(
+                rerun, inputs, slots, name, expected.values[name], bool(_FLOATS.search(source))
             )
 
-    def _make_tolerances(self, expired: Expired) -> dict[str, Tolerance]:
-        own, (values, precisions, *_) = self.planner.spec.tolerance, self.expected
-        few = {n: v for n, v in values.items() if v.size < rounding.FEW and v.dtype.kind == "f"}
-        scales = {}
-        if few and "atol" not in own:
-            scales = rounding.scales(self._rerun(expired), self.inputs, self.slots, few)
-        return {
-            name: tolerance_for(want, precisions[name], own, scales.get(name, 0.0))
-            for name, want in values.items()
-        }
+        @cache
+        def by_default() -> Arrays:
+            with suppress(Failure, SpecError):
+                return self._observe(
+                    config := default_config(self.planner, self.size), self.outputs(config)
+                )
+            return {}
 
-    def _rerun(self, expired: Expired) -> rounding.Rerun:
-        return lambda inputs, slots: self._reference.expect(inputs, slots, expired).values
+        return Judge(self.sample, self.data, leeway, by_default)
+
+    def _observe(self, config: Config, outputs: Arrays) -> Arrays:
+        return self.reference.observe(
+            config, self.plan(config).slots, outputs, self.sample.expected
+        )
 
     def varied(self, expired: Expired, **changes: Any) -> Problem:
         """The same, but for some inputs that are out of the ordinary."""
-        changes["arrays"] = self.inputs | changes.get("arrays", {})
-        data = replace(self._data, unusual=Unusual.DATA, **changes)
-        return Problem(self.setup, self.size, self._config, data, expired=expired)
+        changes["arrays"] = self.sample.inputs | changes.get("arrays", {})
+        data = replace(self.data, unusual=Unusual.DATA, **changes)
+        return make_problem(self.setup, self.size, self.config, data, expired)
 
-    def _default_outputs(self, inputs: Arrays, slots: Slots) -> Arrays:
-        spec, rig = self.planner.spec, self.setup.rig
-        typed = {s.name: fitted(inputs[s.name], s, spec.where) for s in slots if s.name in inputs}
-        item, task = self._pack("host", typed, {}), self.task(rig, self.planner.default(self.size))
-        scalars = {slot.name: slot.value for slot in slots if slot.role == "scalar"}
-        task = task._replace(launch=_with_scalars(task.launch, scalars))
-        try:
-            keywords: Any = {"problem": item, "task": task, "timed": False, "outputs": True}
-            return _unpack(
-                task.launch.slots, rig.result(rig.request("trial", "reference", **keywords))
-            )
-        except Failure as failure:
-            raise SpecError(
-                f"{spec.where}: has no reference, and its default config fails: {failure}"
-            ) from None
-        finally:
-            rig.link.drop(item.key)
+    def plan(self, config: Config) -> Plan:
+        return _with_scalars(self.planner.plan(self.size, config), self.data.scalars)
 
-    def _pack(self, mode: str, inputs: Arrays, expected: Arrays) -> Item:
-        blobs: list[Array] = []
+    def task(self, config: Config) -> Task:
+        return self.setup.connection.task(self.planner.spec.source, self.plan(config))
 
-        def attach(array: Array | None) -> int | None:
-            if array is None:
-                return None
-            blobs.append(array.reshape(-1).view(np.uint8))
-            return len(blobs) - 1
+    def request(self, task: Task, poison: int | None = None) -> Check:
+        return Check(task, outputs=self._judged_here or self._judge.seen_rounding, poison=poison)
 
-        arrays = {}
-        for slot in (slot for slot in self.slots if slot.role in ARRAYS):
-            want = expected.get(slot.name)
-            arrays[slot.name] = (
-                slot.dtype,
-                slot.shape,
-                attach(inputs.get(slot.name)),
-                attach(want),
-                Tolerance() if want is None else self._tolerances[slot.name],
-                poison_for(np.zeros(1, slot.dtype) if want is None else want),
-            )
-        return Item(f"problem:{next(_numbers)}", {"arrays": arrays, "mode": mode}, blobs)
+    def start(self, config: Config, pool: Pool = Pool.RUN) -> Future[Checked]:
+        return self.setup.connection.submit(self.request(self.task(config)), self.item, pool)
 
-    def launch(self, config: Config) -> Launch:
-        return _with_scalars(self.planner.launch(self.size, config), self._data.scalars)
-
-    def task(self, rig: Rig, config: Config) -> Task:
-        return rig.task(self.planner.spec.source, self.planner.spec.kernel, self.launch(config))
-
-    def start(self, rig: Rig, task: Task, pool: str = "run", **keywords: Any) -> Future[Message]:
-        keywords = {"outputs": self._judged_here or self._rounds} | keywords
-        return rig.request("trial", pool, problem=self.item, task=task, **keywords)
-
-    def outputs(self, config: Config, pool: str = "run", poison: int | None = None) -> Arrays:
+    def outputs(self, config: Config, poison: int | None = None) -> Arrays:
         """What a config leaves in its outputs, right or not."""
-        rig, task = self.setup.rig, self.task(self.setup.rig, config)
-        run = self.start(rig, task, pool, timed=False, outputs=True, poison=poison)
-        return _unpack(task.launch.slots, rig.result(run))
+        request = Check(self.task(config), outputs=True, poison=poison)
+        return _unpack(request.task.plan, self.setup.connection.call(request, self.item))
 
-    def judge(self, config: Config, reply: Message) -> None:
+    def judge(self, config: Config, reply: Checked) -> None:
         """Compare the outputs that a worker sent back."""
-        if not (self._judged_here or reply[1]):
-            return
-        slots = self.launch(config).slots
-        found = self._reference.observe(config, slots, _unpack(slots, reply), self.expected)
-        for name, want in self.expected.values.items():
-            if found[name].size != want.size:
-                raise Failure(
-                    "correctness", f"{name} has shape {found[name].shape}, not {want.shape}"
-                )
-            got = found[name].reshape(want.shape)
-            if name in self.expected.masks:
-                got = np.where(self.expected.masks[name], want, got)
-            first = mismatch(name, got, want, self._tolerances[name])
-            if first and self._is_near(first):
-                first = mismatch(name, self._excused(name, got), want, self._tolerances[name])
-            if first:
-                raise Failure("correctness", first.message)
+        if self._judged_here or reply.blobs:
+            self._judge.compare(self._observe(config, _unpack(self.plan(config), reply)))
 
     def may_excuse(self, failure: Failure) -> bool:
         """Whether a worker's mismatch may be rounding. If so, later outputs are judged here."""
-        found: Any = failure.facts.get("mismatch")
-        return bool(found) and self._is_near(Mismatch(*found))
-
-    def _is_near(self, first: Mismatch) -> bool:
-        name, want = first.name, self.expected.values[first.name]
-        if self._data.exact_ties:
-            return False
-        if first.share > _COMMON and want.size > 2 and self._data.unusual is not Unusual.DATA:
-            return False
-        if first.got != first.got:  # most likely never written
-            return False
-        leeway = self._leeway(name).flat[first.at]
-        near = bool(_within(first.got, want.flat[first.at], leeway, self._tolerances[name]))
-        self._rounds |= near
-        return near
-
-    def _leeway(self, name: str) -> Array:
-        if name not in self._leeways:
-            allowed = _GRACE_S + 20 * self.seconds
-            self._leeways[name] = rounding.leeway(
-                self._rerun(self.setup.clock.allow(allowed, allowed)),
-                self.inputs,
-                self.slots,
-                name,
-                self.expected.values[name],
-                bool(_FLOATS.search(without_comments(self.planner.spec.source))),
-            )
-        return self._leeways[name]
-
-    def _excused(self, name: str, got: Array) -> Array:
-        """`got`, put right wherever rounding explains it, unless that is too many places."""
-        want, tolerance = self.expected.values[name], self._tolerances[name]
-        near = wrong_in(got, want, tolerance) & _within(got, want, self._leeways[name], tolerance)
-        count = np.count_nonzero(near)
-        if (
-            self._data.unusual is Unusual.DATA
-            or count <= max(2, _RARE * want.size)
-            or (count <= _COMMON * want.size and name in self._inexact_by_default)
-        ):
-            return np.where(near, want, got)
-        return got
-
-    @cached_property
-    def _inexact_by_default(self) -> set[str]:
-        """The outputs in which the default config, too, has more than a rare element off."""
-        with suppress(Failure, SpecError):
-            config = self.planner.default(self.size)
-            slots, values = self.launch(config).slots, self.expected.values
-            found = self._reference.observe(config, slots, self.outputs(config), self.expected)
-            wrong = (mismatch(n, found[n], values[n], self._tolerances[n]) for n in values)
-            return {first.name for first in wrong if first and _RARE / 2 < first.share <= _COMMON}
-        return set()
+        return failure.mismatch is not None and self._judge.may_be_rounding(failure.mismatch)
 
     def check(
         self,
         config: Config,
-        pool: str = "run",
+        pool: Pool = Pool.RUN,
         *,
         again: bool = True,
+        poison: int | None = None,
         expired: Expired | None = None,
-        **keywords: Any,
+        **deadlines: float,
     ) -> None:
         """One untimed launch, and `again` after a failure that may pass. Raises unless it is right."""
-        rig = self.setup.rig
+        connection = self.setup.connection
         while True:
             try:
-                run = self.start(rig, self.task(rig, config), pool, timed=False, **keywords)
-                return self.judge(config, rig.result(run, expired))
+                run = connection.submit(
+                    self.request(self.task(config), poison), self.item, pool, **deadlines
+                )
+                return self.judge(config, connection.result(run, expired))
             except Failure as failure:
-                if again and failure.may_pass:
+                if again and not failure.will_recur:
                     again = False
                 elif not self.may_excuse(failure):
                     raise
 
     def close(self) -> None:
-        """Free its arrays in the workers. They are sent again if it is used again."""
-        self.setup.rig.link.drop(self.item.key)
+        self.setup.connection.release(self.item)
 
 
-def _within(got: Any, want: Any, leeway: Any, tolerance: Tolerance) -> Any:
-    with np.errstate(all="ignore"):
-        off = np.abs(np.subtract(got, want, dtype=np.float64))
-        usual = tolerance.atol + tolerance.rtol * np.abs(want, dtype=np.float64)
-        return (leeway > 0) & ((off <= leeway + usual) | np.isinf(leeway))
+def pack(
+    slots: Slots,
+    inputs: Arrays,
+    expected: Arrays,
+    tolerances: Mapping[str, Tolerance],
+    resident: bool = False,
+) -> Item:
+    blobs: list[Array] = []
+
+    def attach(array: Array | None) -> int | None:
+        if array is None:
+            return None
+        blobs.append(array.reshape(-1).view(np.uint8))
+        return len(blobs) - 1
+
+    held = []
+    for slot in (slot for slot in slots if slot.role in ARRAYS):
+        want = expected.get(slot.name)
+        places = attach(inputs.get(slot.name)), attach(want)
+        poison = poison_for(np.zeros(1, slot.dtype) if want is None else want)
+        tolerance = Tolerance() if want is None else tolerances[slot.name]
+        held.append(Held(slot.name, slot.dtype, slot.shape, *places, tolerance, poison))
+    return Item(f"problem:{next(_numbers)}", protocol.Arrays(tuple(held), resident), blobs)
 
 
-def _with_scalars(launch: Launch, scalars: Mapping[str, Any]) -> Launch:
-    slots = (s._replace(value=scalars[s.name]) if s.name in scalars else s for s in launch.slots)
-    return launch._replace(slots=tuple(slots)) if scalars else launch
+def _default_outputs(setup: Setup, size: Size, inputs: Arrays, slots: Slots) -> Arrays:
+    planner, spec, connection = setup.planner, setup.planner.spec, setup.connection
+    typed = {s.name: fitted(inputs[s.name], s, spec.where) for s in slots if s.name in inputs}
+    scalars = {slot.name: slot.value for slot in slots if slot.role == "scalar"}
+    plan = _with_scalars(planner.plan(size, default_config(planner, size)), scalars)
+    item, request = (
+        pack(slots, typed, {}, {}),
+        Check(connection.task(spec.source, plan), outputs=True),
+    )
+    try:
+        return _unpack(plan, connection.call(request, item, Pool.REFERENCE))
+    except Failure as failure:
+        raise SpecError(
+            f"{spec.where}: has no reference, and its default config fails: {failure}"
+        ) from None
+    finally:
+        connection.release(item)
 
 
-def _unpack(slots: Slots, reply: Message) -> Arrays:
-    outputs = [slot for slot in slots if slot.role in OUTPUTS]
-    if [len(blob) for blob in reply[1]] != [slot.nbytes for slot in outputs]:
-        raise Failure("runtime", "the worker sent outputs of the wrong size")
+def _with_scalars(plan: Plan, scalars: Mapping[str, Any]) -> Plan:
+    slots = (s._replace(value=scalars[s.name]) if s.name in scalars else s for s in plan.slots)
+    return plan._replace(slots=tuple(slots)) if scalars else plan
+
+
+def _unpack(plan: Plan, reply: Checked) -> Arrays:
+    outputs = [slot for slot in plan.slots if slot.role in OUTPUTS]
+    if [len(blob) for blob in reply.blobs] != [slot.nbytes for slot in outputs]:
+        raise Failure(Status.CRASH, "the worker sent outputs of the wrong size")
     return {
-        s.name: b.view(s.dtype).reshape(s.shape) for s, b in zip(outputs, reply[1], strict=True)
+        s.name: b.view(s.dtype).reshape(s.shape) for s, b in zip(outputs, reply.blobs, strict=True)
     }

@@ -7,21 +7,23 @@ from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from autotune import paths
+from autotune.backend.connection import Connection, connect
 from autotune.clock import Clock
 from autotune.db.format import Coverage
 from autotune.db.store import write_atomically
 from autotune.errors import AutotuneError
-from autotune.opencl.failure import Failure
+from autotune.model.failure import Failure, Status
+from autotune.model.trial import Config, Size, key_of
 from autotune.spec.criteria import criteria_of, digest, note_reads
-from autotune.spec.plan import Planner
-from autotune.trial import Config, Size, key_of
+from autotune.spec.planner import Planner
+from autotune.spec.space import default_config
 from autotune.verify.examiner import Examiner
 from autotune.verify.lending import Prober, WrongAt
-from autotune.verify.problem import Data, Problem
+from autotune.verify.problem import make_problem
+from autotune.verify.sample import Data
 from autotune.verify.sanitizer import Sanitizer
 from autotune.verify.setup import Setup, open_setup
 from autotune.verify.sizes import Sizes
-from autotune.worker.rig import Rig, open_rig
 
 _PATIENCE_S, _PROBING_S = 60.0, 10.0
 _MODEST_ELEMENTS = 1 << 16
@@ -49,7 +51,7 @@ class UncheckedError(AutotuneError):
 _verdicts: dict[str, Verdict] = {}
 
 
-def recheck(planner: Planner, question: Question, rig: Rig | None) -> Verdict:
+def recheck(planner: Planner, question: Question, connection: Connection | None) -> Verdict:
     """The verdict is kept in the cache, for as long as all that it depends on stays the same."""
 
     def key() -> str:
@@ -61,8 +63,9 @@ def recheck(planner: Planner, question: Question, rig: Rig | None) -> Verdict:
         return known
     try:
         with ExitStack() as stack:
-            rig = rig or stack.enter_context(open_rig(planner.device))
-            setup = stack.enter_context(open_setup(rig, planner, Clock(_PATIENCE_S)))
+            connection = connection or stack.enter_context(connect(planner.device))
+            connection.begin(planner.spec.hints)
+            setup = stack.enter_context(open_setup(connection, planner, Clock(_PATIENCE_S)))
             sanitizer = stack.enter_context(closing(Sanitizer())) if question.sanitize else None
             verdict = _answer(setup, sanitizer, question)
             note_reads(planner.spec, setup.functions.files)
@@ -89,17 +92,17 @@ def _answer(setup: Setup, sanitizer: Sanitizer | None, question: Question) -> Ve
     planner, size, config = setup.planner, question.size, question.config
     if question.lend:
         size = Sizes(planner, size, config).halved(_MODEST_ELEMENTS)
-    problem = Problem(setup, size, config, Data(0))
+    problem = make_problem(setup, size, config, Data(0))
     with closing(problem), closing(Examiner(problem, sanitizer)) as examiner:
         try:
             problem.check(config)
-            scalars = examiner.examine(config, planner.default(size)).scalars
+            scalars = examiner.examine(config, default_config(planner, size)).scalars
             if not question.lend:
                 return Verdict("", scalars)
             prober = Prober(setup, size, setup.clock.allow(0, _PROBING_S))
             return Verdict("", scalars, prober.coverage(config) or Coverage())
         except (Failure, WrongAt) as fault:
             failure = fault.failure if isinstance(fault, WrongAt) else fault
-            if failure.status == "timeout":
+            if failure.status == Status.TIMEOUT:
                 raise failure from None
             return Verdict(str(failure) or failure.status)

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotune.backend.bench.compare import DEFAULT_RTOL, Array
 from autotune.clock import Expired
 from autotune.errors import SpecError, suggest
-from autotune.launch import OUTPUTS, Slot
-from autotune.opencl.compare import DEFAULT_RTOL, Array
+from autotune.model.plan import OUTPUTS, Slot
+from autotune.model.trial import Config, Size
 from autotune.spec.function import Function
-from autotune.trial import Config, Size
 from autotune.verify.child import Unusual
 from autotune.verify.inputs import fitted, scalars_of
 from autotune.verify.setup import Setup
@@ -44,7 +44,7 @@ class Reference:
         stand_in: Callable[[Arrays, Slots], Arrays],
     ) -> None:
         self._setup, self._size, self._unusual, self._stand_in = setup, size, unusual, stand_in
-        self._spec = spec = setup.planner.spec
+        self.spec = spec = setup.planner.spec
         self.triples = {
             arg.name
             for arg in spec.arrays
@@ -53,7 +53,7 @@ class Reference:
         """The outputs that are 3-vectors, whose fourth lane holds anything."""
 
     def given_inputs(self, rng: np.random.Generator, expired: Expired) -> Mapping[str, Any]:
-        if not (inputs := self._spec.inputs):
+        if not (inputs := self.spec.inputs):
             return {}
         own = {"rng": np.random.default_rng(rng.integers(1 << 62))}
         given = self._setup.functions.call(inputs, self._size, own, expired, self._unusual)
@@ -62,7 +62,7 @@ class Reference:
         return given
 
     def expect(self, inputs: Arrays, slots: Slots, expired: Expired) -> Expected:
-        spec, outputs = self._spec, {slot.name: slot for slot in slots if slot.role in OUTPUTS}
+        spec, outputs = self.spec, {slot.name: slot for slot in slots if slot.role in OUTPUTS}
         if reference := spec.reference:
             # numpy sums halves in half precision.
             given = {n: a.astype("f") if a.dtype == "float16" else a for n, a in inputs.items()}
@@ -82,10 +82,13 @@ class Reference:
             raise SpecError(f"{where}: leaves every output unchecked; return at least one")
         return expected
 
+    def rerun(self, expired: Expired) -> Callable[[Arrays, Slots], Arrays]:
+        return lambda inputs, slots: self.expect(inputs, slots, expired).values
+
     def _add(
         self, expected: Expected, name: str, value: Array, outputs: dict[str, Slot], where: str
     ) -> None:
-        finish, types = self._spec.finish, {value.real.dtype.name}
+        finish, types = self.spec.finish, {value.real.dtype.name}
         if value.dtype.names and (finish or value.nbytes == outputs[name].nbytes):
             expected.structs[name] = value.dtype
             for path, field in _fields(name, value):
@@ -121,7 +124,7 @@ class Reference:
 
     def observe(self, config: Config, slots: Slots, arrays: Arrays, expected: Expected) -> Arrays:
         """A launch's outputs, under the names and in the form of the expected values."""
-        spec, names = self._spec, list(arrays)
+        spec, names = self.spec, list(arrays)
         for name in self.triples - (set() if spec.finish else expected.structs.keys()):
             arrays[name] = arrays[name][..., :3]
         if finish := spec.finish:

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from autotune.backend.connection import Connection
 from autotune.errors import SpecError
-from autotune.launch import ARRAYS
-from autotune.spec.plan import Planner
-from autotune.trial import Config, Size, show
-from autotune.worker.rig import Rig
+from autotune.model.trial import Config, Size, show
+from autotune.spec.planner import Planner
 
 _COPIES = 3
 """Of the buffers, at the peak, in each of the command, the workers and the device."""
 
 
-def check_room(rig: Rig, planner: Planner, size: Size, config: Config) -> None:
+def check_room(connection: Connection, planner: Planner, size: Size, config: Config) -> None:
     """Refuse, before anything is allocated, buffers that the device or its machine cannot hold."""
     device, where = planner.device, f"{planner.spec.where}: the size {show(size)} is too large"
-    arrays = [slot for slot in planner.launch(size, config).slots if slot.role in ARRAYS]
+    arrays = planner.plan(size, config).arrays
     largest, total = max(arrays, key=lambda slot: slot.nbytes), sum(slot.nbytes for slot in arrays)
-    copies = _COPIES * (1 + (not rig.link.remote) + (rig.is_cpu or device.shared_memory))
+    copies = _COPIES * (
+        1 + (not connection.remote) + (connection.device.is_cpu or device.shared_memory)
+    )
     for what, needed, owner, room in (
         (
             f"the buffer {largest.name} takes",
@@ -30,7 +31,7 @@ def check_room(rig: Rig, planner: Planner, size: Size, config: Config) -> None:
             f"checking takes {copies} times the buffers,",
             copies * total,
             "the machine",
-            rig.link.machine["memory"],
+            connection.machine.memory,
         ),
     ):
         if needed > room:

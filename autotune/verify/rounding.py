@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backend.bench.compare import Array
 from autotune.errors import SpecError
-from autotune.opencl.compare import Array
 from autotune.verify.reference import Arrays, Slots
 
 Rerun = Callable[[Arrays, Slots], Arrays]

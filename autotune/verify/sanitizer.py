@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
 import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -18,16 +18,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autotune.backend.connection import (
+    Connection,
+    Interrupted,
+    connect_to_simulator,
+)
+from autotune.backend.protocol import Simulate
 from autotune.clock import Clock, Expired
 from autotune.errors import DeviceError
-from autotune.launch import ARRAYS, Launch, Slot
-from autotune.opencl.failure import Failure
-from autotune.trial import Config, Size, show
+from autotune.model.failure import Failure, Status
+from autotune.model.plan import ARRAYS, Plan, Slot, Step
+from autotune.model.trial import Config, Size, show
 from autotune.verify import oclgrind
 from autotune.verify.oclgrind import Report
-from autotune.verify.problem import Problem
-from autotune.worker.link import Item, Link
-from autotune.worker.rig import Deadlines, Interrupted, Rig, connect, list_devices
+from autotune.verify.problem import Problem, pack
 
 AFFORDABLE = 20_000
 """Up to this many elements, every work group is simulated."""
@@ -49,7 +53,6 @@ _LIMITS = {
 _UNDERSTOOD = re.compile(
     r"-[DUI]|-include|-cl-(std=CL(1|2\.0)|single-prec|denorms|mad|no-signed|unsafe|finite|fast-rel)"
 )
-_numbers = itertools.count()
 
 
 class Seen(Enum):
@@ -94,36 +97,30 @@ class _Run(NamedTuple):
 
 class Sanitizer:
     def __init__(self) -> None:
-        self._link: Link | None = None
-        self._absence = "it is not installed"
+        self._stack, self._absence = ExitStack(), "it is not installed"
         self._env = {name: str(limit) for name, limit in _LIMITS.items()}
         if driver := oclgrind.driver():  # another driver could crash or hang the worker
             self._env |= {"OCL_ICD_VENDORS": str(driver), "OCL_ICD_FILENAMES": ""}
 
     @cached_property
-    def _rig(self) -> Rig | None:
-        self._link = connect()
+    def _connection(self) -> Connection | None:
         try:
-            devices = list_devices(self._link, self._env)
+            return self._stack.enter_context(connect_to_simulator(self._env))
         except DeviceError as problem:
             self._absence = str(problem) if "OCL_ICD_VENDORS" in self._env else self._absence
             return None
-        finally:
-            self._link.stop("run", idle=True)
-        rigs = (Rig(self._link, at, d) for at, d in enumerate(devices) if d.kind == "simulator")
-        return next(rigs, None)
 
     def is_there(self) -> bool:
-        return self._rig is not None
+        return self._connection is not None
 
     def examine(
         self, real: Problem, small: Sequence[Problem], config: Config, clock: Clock
     ) -> Simulation:
         """Raises `Failure` for a fault. `small` are problems at which the device is right."""
-        if not self._rig:
+        if not self._connection:
             return Simulation(Seen.NOTHING, f"not run: Oclgrind cannot be used: {self._absence}")
-        launch, watched = _for_oclgrind(real.launch(config)), Event()
-        nbytes = sum(slot.nbytes for slot in launch.slots if slot.role in ARRAYS)
+        plan, watched = _for_oclgrind(real.plan(config)), Event()
+        nbytes = sum(slot.nbytes for slot in plan.arrays)
         patience, glance = clock.allow(_LEAST_S, _MOST_S), clock.allow(0, _GLANCE_S)
 
         def second_look() -> bool:
@@ -145,7 +142,7 @@ class Sanitizer:
 
         with ThreadPoolExecutor(len(looks) or 1) as pool:
             runs = list(pool.map(take, looks))
-        groups = math.prod(launch.global_size) / math.prod(launch.local_size or ())
+        groups = max(math.prod(s.global_size) / math.prod(s.local_size or ()) for s in plan.steps)
         if not small and races and not runs[0].trouble and runs[0].seconds * groups < _WHOLE_S:
             runs.append(take(_Look(real, Part.ALL, clock.allow(_LEAST_S / 4, _LEAST_S))))
         for run in runs:
@@ -154,23 +151,24 @@ class Sanitizer:
 
     def reject_strays(self, problem: Problem, config: Config, clock: Clock) -> None:
         """For a config that is to be lent: any fault at this size counts."""
-        if self._rig:
+        if self._connection:
             look = _Look(problem, Part.ALL, clock.allow(_LEAST_S / 4, _LEAST_S))
             _complain(self._simulate(look, config), problem.size)
 
     def _simulate(self, look: _Look, config: Config) -> _Run:
-        rig, problem = self._rig, look.problem
-        spec, launch = problem.planner.spec, _for_oclgrind(problem.launch(config))
-        assert rig
-        slots = tuple(_crop(slot) if look.part is Part.START else slot for slot in launch.slots)
-        given = [slot for slot in slots if slot.name in problem.inputs]
-        blobs = [problem.inputs[s.name].reshape(-1).view(np.uint8)[: s.nbytes] for s in given]
-        item = Item(f"inputs:{next(_numbers)}", {"names": [slot.name for slot in given]}, blobs)
-        task = rig.task(
-            oclgrind.plain_source(spec.source), spec.kernel, launch._replace(slots=slots)
-        )
+        connection, problem = self._connection, look.problem
+        spec, plan = problem.planner.spec, _for_oclgrind(problem.plan(config))
+        assert connection
+        slots = tuple(_crop(slot) if look.part is Part.START else slot for slot in plan.slots)
+        inputs = {
+            s.name: a.reshape(-1).view("B")[: s.nbytes]
+            for s in slots
+            if (a := problem.sample.inputs.get(s.name)) is not None
+        }
+        item = pack(tuple(slot for slot in slots if slot.name in inputs), inputs, {}, {})
+        task = connection.task(oclgrind.plain_source(spec.source), plan._replace(slots=slots))
         began, trouble = time.monotonic(), ""
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             (log := Path(folder, "log")).touch()
             env = self._env | {
                 "OCLGRIND_LOG": str(log),
@@ -178,19 +176,17 @@ class Sanitizer:
             }
             env["OCLGRIND_DATA_RACES"] = str(int(look.races))
             try:
-                limits = Deadlines(launch=2 * _MOST_S)
-                run = rig.request(
-                    "simulate", item.key, env=env, deadlines=limits, inputs=item, task=task
+                connection.call_once(
+                    Simulate(task),
+                    env,
+                    item,
+                    lambda: look.expired() or log.stat().st_size > _MAX_LOG,
                 )
-                rig.result(run, lambda: look.expired() or log.stat().st_size > _MAX_LOG)
             except Interrupted:
                 trouble = "it was too slow"
             except Failure as failure:
                 lines = str(failure).splitlines() or [failure.status]
                 trouble = next((line for line in lines if "error" in line), lines[0])
-            finally:
-                rig.link.drop(item.key)
-                rig.link.stop(item.key, idle=True)  # it reads its settings once
             text = log.read_text(errors="replace")
         if fatal := re.search(r"FATAL ERROR.*\n(.*)", text):
             trouble = fatal[1].strip()
@@ -201,8 +197,7 @@ class Sanitizer:
         )
 
     def close(self) -> None:
-        if self._link:
-            self._link.close()
+        self._stack.close()
 
 
 def _complain(run: _Run, tuned: Size) -> None:
@@ -215,7 +210,7 @@ def _complain(run: _Run, tuned: Size) -> None:
         reports = [report for report in reports if not report.stray]
     if reports:
         message = f"Oclgrind{_at(look.problem.size)}: {reports[0].what}{reports[0].line}"
-        raise Failure("correctness", message, family=True)
+        raise Failure(Status.WRONG, message, family=True)
 
 
 def _at(size: Size) -> str:
@@ -236,23 +231,23 @@ def _fullness(look: _Look) -> int:
     return -list(Part).index(look.part)
 
 
-def group_of(launch: Launch) -> tuple[int, ...]:
+def group_of(step: Step) -> tuple[int, ...]:
     """Left to choose, Oclgrind takes groups of one work item, which have no races to find."""
-    limits = (64,) if len(launch.global_size) == 1 else (16, 4, 2)
-    return launch.local_size or tuple(
+    limits = (64,) if len(step.global_size) == 1 else (16, 4, 2)
+    return step.local_size or tuple(
         max(group for group in range(1, limit + 1) if items % group == 0)
-        for items, limit in zip(launch.global_size, limits, strict=False)
+        for items, limit in zip(step.global_size, limits, strict=False)
     )
 
 
-def _for_oclgrind(launch: Launch) -> Launch:
+def _for_oclgrind(plan: Plan) -> Plan:
     """Without the settings and options that belong to the real device's driver."""
-    launch, group = launch.without_arm(), group_of(launch)
-    options = [option.replace("=CL3.0", "=CL2.0") for option in launch.options]
+    steps = tuple(step._replace(local_size=group_of(step)) for step in plan.steps)
+    options = [option.replace("=CL3.0", "=CL2.0") for option in plan.options]
     options = [re.sub(r'^"(-D\w+=)(.*)"$', r'\1"\2"', option) for option in options]
-    if any(items % step for items, step in zip(launch.global_size, group, strict=True)):
+    if any(np.mod(step.global_size, group_of(step)).any() for step in steps):
         options.append("-cl-std=CL2.0")
-    return launch._replace(options=tuple(filter(_UNDERSTOOD.match, options)), local_size=group)
+    return Plan(tuple(filter(_UNDERSTOOD.match, options)), plan.slots, steps)
 
 
 def _crop(slot: Slot) -> Slot:

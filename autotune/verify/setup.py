@@ -6,22 +6,23 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
+from autotune.backend.connection import Connection
 from autotune.clock import Clock
-from autotune.spec.plan import Planner
+from autotune.spec.planner import Planner
 from autotune.verify.functions import Functions
-from autotune.worker.rig import Rig
 
 
 @dataclass(frozen=True)
 class Setup:
-    rig: Rig
+    connection: Connection
     planner: Planner
     functions: Functions
     clock: Clock
 
 
 @contextmanager
-def open_setup(rig: Rig, planner: Planner, clock: Clock | None = None) -> Iterator[Setup]:
-    rig.hints = planner.spec.hints
+def open_setup(
+    connection: Connection, planner: Planner, clock: Clock | None = None
+) -> Iterator[Setup]:
     with closing(Functions(planner.spec)) as functions:
-        yield Setup(rig, planner, functions, clock or Clock())
+        yield Setup(connection, planner, functions, clock or Clock())

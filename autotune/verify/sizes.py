@@ -10,10 +10,9 @@ from random import Random
 import numpy as np
 
 from autotune.errors import SpecError
-from autotune.launch import ARRAYS
+from autotune.model.trial import Config, Size
 from autotune.spec.expr import truth
-from autotune.spec.plan import Planner
-from autotune.trial import Config, Size
+from autotune.spec.planner import Planner
 
 _SMALL = 16
 """A number up to this is more likely a filter's width or a count of channels than an extent."""
@@ -62,15 +61,16 @@ class Sizes:
     def elements(self, size: Size) -> float:
         """Of the largest array."""
         with suppress(SpecError):  # a scalar overflows
-            slots = self._planner.launch(size, self._config).slots
-            return max(math.prod(slot.shape) for slot in slots if slot.role in ARRAYS)
+            return max(
+                math.prod(slot.shape) for slot in self._planner.plan(size, self._config).arrays
+            )
         return math.inf
 
     def periods(self, name: str) -> tuple[int, int]:
         """How far a number goes in one work item, and in one work group."""
         planner = self._planner
         scope = planner.scope(self.tuned, self._config)
-        local, item, group = planner.launch(self.tuned, self._config).local_size, 1, 1
+        local, item, group = planner.plan(self.tuned, self._config).local_sizes[0], 1, 1
         step = 3 << 20  # long and round, so that the expression's own rounding drops out
         for axis, items in enumerate(planner.spec.global_size):
             slope = (items(scope | {name: scope[name] + step}) - items(scope)) / step

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotune.launch import Slot
-from autotune.opencl.compare import Array
+from autotune.backend.bench.compare import Array
+from autotune.model.plan import Slot
 from autotune.spec.model import Arg
 from autotune.verify.problem import Problem
 
@@ -100,7 +100,7 @@ def _of_arrays(problem: Problem, label: str, draws: dict[str, Draw], mend: str) 
     def changes() -> dict[str, Any]:
         rng, arrays = np.random.default_rng(len(label)), {}
         for name, draw in draws.items():
-            usual = problem.inputs[name]
+            usual = problem.sample.inputs[name]
             with np.errstate(all="ignore"):
                 values = np.asarray(draw(usual, rng)).astype(usual.dtype)
             arrays[name] = np.where(np.isfinite(values), values, usual)
@@ -136,11 +136,16 @@ def variants(problem: Problem) -> Iterator[Variant]:
     """None goes against what the spec says of its data."""
     planner, free = problem.planner, dict[str, list[str]](f=[], i=[])
     scope = planner.scope(problem.size, {})
-    for arg, slot in zip(planner.spec.args, problem.slots, strict=True):
+    for arg, slot in zip(planner.spec.args, problem.sample.slots, strict=True):
         bounds = [float(part(scope)) for part in arg.range]
         if arg.may_be_overridden:
             yield from _of_scalar(arg, slot, bounds)
-        elif arg.name not in problem.inputs or arg.name in problem.given or arg.file or arg.fill:
+        elif (
+            arg.name not in problem.sample.inputs
+            or arg.name in problem.sample.given
+            or arg.file
+            or arg.fill
+        ):
             continue
         elif bounds:
             draws = {arg.name: _inside(*bounds)}

@@ -12,7 +12,7 @@ from autotune import paths
 from autotune.db import merge, store
 from autotune.db.format import dump_sheet, read_sheet
 from autotune.errors import DatabaseError
-from autotune.opencl.device import Device
+from autotune.model.device import Device
 from tests.support.processes import wait_until
 from tests.support.specs import entry, sheet
 

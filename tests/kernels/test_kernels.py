@@ -9,13 +9,13 @@ import pytest
 from scipy import ndimage
 
 import autotune
-from autotune.launch import INPUTS
-from autotune.opencl.device import Device
-from autotune.opencl.discover import all_devices, described
-from autotune.opencl.program import Program, bind, check_limits
-from autotune.spec.plan import Planner
+from autotune.backend.bench.program import Program, bind, check_limits
+from autotune.backend.opencl.discover import all_devices, described
+from autotune.model.device import Device
+from autotune.model.plan import INPUTS
+from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
-from autotune.spec.space import make_space
+from autotune.spec.space import default_config, make_space
 from tests.kernels.memory import over_host, skewed
 
 MALI = Device(kind="gpu", max_work_group_size=256, local_mem_size=32768)
@@ -116,7 +116,7 @@ def problem(name, size):
     """The spec, the full size, seeded inputs, and the oracle's answer."""
     spec, rng = read_spec(name), np.random.default_rng(0)
     planner, size = Planner(spec, MALI), spec.size(size)
-    slots = planner.launch(size, planner.default(size)).slots
+    slots = planner.plan(size, default_config(planner, size)).slots
     inputs = {
         slot.name: rng.uniform(-4, 4, slot.shape).astype(slot.dtype)
         for slot in slots
@@ -150,7 +150,7 @@ def _index(values, value):
 
 def run(queue, planner, size, config, inputs, skew=16):
     """Launch by hand, on host memory that is no more aligned than malloc's."""
-    spec, launch = planner.spec, planner.launch(size, config)
+    spec, launch = planner.spec, planner.plan(size, config)
     program = Program(queue, described(queue), spec.source, launch.options)
     check_limits(launch, program.resources(spec.kernel), planner.device)
     (output,) = (slot for slot in launch.slots if slot.role == "out")
@@ -207,6 +207,6 @@ def test_configs_of_a_mali_are_clean_on_oclgrind(name, size, monkeypatch, capfd)
     queue = open_queue("simulator")
     spec, size, _, inputs, want = problem(name, size)
     planner = Planner(spec, MALI)
-    for config in [planner.default(size), *sampled(planner, size, GPU_PATHS[name])]:
+    for config in [default_config(planner, size), *sampled(planner, size, GPU_PATHS[name])]:
         assert_close(run(queue, planner, size, config, inputs), want, config)
         assert capfd.readouterr().err == "", config

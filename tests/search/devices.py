@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from autotune.model.trial import Config, Trial, Value, key_of
 from autotune.spec.space import Space
-from autotune.trial import Config, Trial, Value, key_of
 
 BUILD = {"TILE": (1, 2, 3, 4, 6, 8), "VW": (1, 2, 4, 8), "MODE": ("plain", "shared", "image")}
 LOCAL = {"LOCAL_X": (None, 2, 4, 8, 16, 24, 32, 64, 96, 128), "LOCAL_Y": (None, 1, 2, 4, 8, 16)}

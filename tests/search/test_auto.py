@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from autotune.model.trial import Trial
 from autotune.search import Stop
 from autotune.search.features import Features
 from autotune.search.history import History
 from autotune.search.model import Forecast, Model, scores
 from autotune.search.study import Budget, Search
-from autotune.trial import Trial
 from tests.search.devices import BEST, SPACE, Device, allowed, grid, measure
 
 EVERY_CONFIG_A_BUILD = replace(SPACE, build_names=SPACE.names, local_names=())

@@ -4,9 +4,9 @@ import pytest
 from optuna import samplers
 
 from autotune.errors import SpecError
+from autotune.model.trial import Trial
 from autotune.search import Stop
 from autotune.search.study import Budget, Search
-from autotune.trial import Trial
 from tests.search.devices import BEST, SMALL, SPACE, Device, allowed, distinct, grid, measure
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.errors import SpecError
+from autotune.model.trial import Trial
 from autotune.search import recording
 from autotune.search.recording import read_recording, write_recording
 from autotune.search.replay import Replayer, replay
 from autotune.search.study import Budget
-from autotune.trial import Trial
 from tests.search.devices import SMALL, measure
 
 VALUES = st.none() | st.integers(-(2**64), 2**64) | st.floats(allow_nan=False, allow_infinity=False)

@@ -9,8 +9,8 @@ import pytest
 from optuna.distributions import IntDistribution
 
 from autotune.errors import SpecError
+from autotune.model.trial import key_of
 from autotune.search.sampler import Sampler
-from autotune.trial import key_of
 
 
 def bowl(trial):

@@ -16,9 +16,9 @@ from optuna.samplers import RandomSampler
 from optuna.trial import TrialState
 
 from autotune.errors import AutotuneError
+from autotune.model.trial import Trial, key_of
 from autotune.search import STRATEGIES, Stop, shared, storage
 from autotune.search.study import Budget, Search
-from autotune.trial import Trial, key_of
 from tests.search.devices import SMALL, Device, distinct, measure
 
 EVERYTHING = Budget("exhaustive")

@@ -12,11 +12,11 @@ import optuna
 import pytest
 
 from autotune.errors import SpecError
+from autotune.model.trial import Trial
 from autotune.search import STRATEGIES, Stop
 from autotune.search.sampler import Sampler
 from autotune.search.study import Budget, Search, make_study
 from autotune.spec.space import Space
-from autotune.trial import Trial
 from tests.search.devices import BEST, SMALL, SPACE, Device, allowed, distinct, grid, measure
 
 PLOTS = ["optimization_history", "param_importances", "slice", "contour", "parallel_coordinate"]

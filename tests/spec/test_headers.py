@@ -3,7 +3,7 @@ import pytest
 
 from autotune.spec.macros import definition, expand
 from autotune.spec.options import flag_words
-from autotune.spec.plan import Planner
+from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
 from tests.support.specs import write_spec
 

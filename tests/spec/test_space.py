@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.errors import SpecError
-from autotune.opencl.device import Device
+from autotune.model.device import Device
 from autotune.spec import diagram
-from autotune.spec.plan import Planner
+from autotune.spec.planner import Planner
 from autotune.spec.read import make_spec
 from autotune.spec.space import make_space
 from tests.support.specs import ARGS

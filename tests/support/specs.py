@@ -7,7 +7,7 @@ import sys
 import yaml
 
 from autotune.db.format import Coverage, Entry, Sheet
-from autotune.opencl.device import Device
+from autotune.model.device import Device
 from autotune.spec.criteria import criteria_of
 from autotune.spec.read import read_spec
 

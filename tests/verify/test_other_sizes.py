@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import autotune
 from autotune.db import merge, store
 from autotune.db.format import Coverage
-from autotune.spec.plan import Planner
+from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
 from autotune.verify import recheck
 from autotune.verify.sizes import Sizes

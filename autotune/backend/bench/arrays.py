@@ -1,0 +1,174 @@
+"""A kernel's arrays on the device: guarded, restored before a check, and inspected after it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autotune.backend.bench.compare import Array, Tolerance, mismatch
+from autotune.backend.bench.program import allocate
+from autotune.backend.bench.scan import CLEAN, LANES, Scanner
+from autotune.backend.driver import Driver, Handle
+from autotune.model.failure import Failure, Mismatch, Status
+from autotune.model.plan import Slot
+
+_PAGE = 4096
+_MIN_GUARD, _MAX_GUARD = 1 << 16, 1 << 20
+# An input's guard is NaN, so that reading it spoils the result. An output's is a small number in
+# each float type, since adding to a NaN would leave no mark.
+_INPUT_GUARD, _OUTPUT_GUARD = 0xFF, 0x3C
+
+
+class Data(NamedTuple):
+    """What an array holds before a launch, and should hold after it."""
+
+    initial: Array | None = None
+    expected: Array | None = None
+    tolerance: Tolerance = Tolerance()
+    poison: int = 0xFF
+
+
+class Plain:
+    """An array that is inspected on the host. Images are these."""
+
+    def __init__(self, driver: Driver, slot: Slot, data: Data | None) -> None:
+        self.driver, self.slot, self.data = driver, slot, data or Data()
+        self.memory = self._allocate()
+        if data:
+            self.restore()
+
+    def _allocate(self) -> Any:
+        return allocate(self.driver, self.slot)
+
+    def restore(self, poison: int | None = None) -> None:
+        """Put back the input, or poison the output."""
+        poison = self.data.poison if poison is None else poison
+        if self.data.initial is not None:
+            self.driver.write(self.memory, self.data.initial)
+        elif self.slot.image:
+            self.driver.write(self.memory, np.full(self.slot.nbytes, poison, np.uint8))
+        else:
+            _fill(self.driver, self.memory, poison, 0, self.slot.nbytes)
+
+    def inspect_guards(self) -> None:
+        """It has none."""
+
+    def read(self) -> Array:
+        array = np.empty(self.slot.shape, self.slot.dtype)
+        self.driver.read(self.memory, array)
+        return array
+
+    def inspect(self) -> None:
+        """Raise if the launch left anything but the expected data."""
+        initial, expected, tolerance, _ = self.data
+        if self.slot.role == "in" and initial is not None:
+            now = self.read()
+            if not np.array_equal(_bits(now), _bits(initial)):
+                self.restore()
+                found = mismatch(self.slot.name, now, initial, Tolerance())
+                where = found.message if found else self.slot.name
+                raise Failure(Status.WRONG, f"changed an input: {where}")
+        elif expected is not None:
+            _complain(mismatch(self.slot.name, self.read(), expected, tolerance))
+
+
+class Guarded(Plain):
+    """A buffer with a guard zone on each side."""
+
+    def _allocate(self) -> Any:
+        nbytes = self.slot.nbytes
+        self.guard = min(max(_MIN_GUARD, _pages(nbytes)), _MAX_GUARD)
+        self.pattern = _INPUT_GUARD if self.slot.role == "in" else _OUTPUT_GUARD
+        self.size = _pages(nbytes) + 2 * self.guard
+        self.whole = self._framed(None)
+        return self.driver.part(self.whole, self.guard, nbytes)
+
+    def _framed(self, content: Array | None) -> Handle:
+        whole = self.driver.buffer(self.size)
+        for zone in self._zones():
+            _fill(self.driver, whole, self.pattern, zone.start, len(zone))
+        if content is not None:
+            self.driver.write(whole, content, self.guard)
+        return whole
+
+    def _zones(self) -> tuple[range, range]:
+        return range(self.guard), range(self.guard + self.slot.nbytes, self.size)
+
+    def inspect(self) -> None:
+        self.inspect_guards()
+        super().inspect()
+
+    def inspect_guards(self) -> None:
+        itemsize = np.dtype(self.slot.dtype).itemsize
+        for zone in self._zones():
+            found = np.empty(len(zone), np.uint8)
+            self.driver.read(self.whole, found, zone.start)
+            if (marked := found != self.pattern).any():
+                index = (zone.start + int(marked.argmax()) - self.guard) // itemsize
+                side = (
+                    "before its start"
+                    if index < 0
+                    else f"its length is {self.slot.nbytes // itemsize}"
+                )
+                # The stray writes may reach beyond the guard, into anything.
+                message = f"wrote out of bounds: {self.slot.name}[{index}] ({side})"
+                raise Failure(Status.WRONG, message, fatal=True)
+
+
+class Resident(Guarded):
+    """A guarded buffer whose right contents are kept on the device too, and compared there."""
+
+    def __init__(self, driver: Driver, slot: Slot, data: Data) -> None:
+        self._initial: Handle = None
+        super().__init__(driver, slot, data)
+        if slot.role == "inout":
+            self._initial = self._framed(data.initial)
+        self._wanted = self._framed(data.initial if slot.role == "in" else data.expected)
+        self._loose = slot.role != "in" and slot.dtype.startswith("float")
+        self._itemsize = np.dtype(slot.dtype).itemsize if self._loose else 4
+
+    def restore(self, poison: int | None = None) -> None:
+        if self._initial is None:
+            super().restore(poison)
+        else:
+            self.driver.copy(self.memory, self._initial, self.guard, self.slot.nbytes)
+
+    def scan(self, scanner: Scanner) -> None:
+        start = self.guard // self._itemsize
+        loose = range(start, start + self._loose * self.slot.nbytes // self._itemsize)
+        scanner.add(self.whole, self._wanted, self.size, self._itemsize, loose, self.data.tolerance)
+
+    def explain(self, chunk: int) -> None:
+        """Raise with the cause of a scan's finding, reading back no more than it takes."""
+        if chunk == CLEAN:
+            return
+        offset, nbytes = chunk * LANES * self._itemsize - self.guard, LANES * self._itemsize
+        if self.data.expected is not None and 0 <= offset <= self.slot.nbytes - nbytes:
+            self.inspect_guards()
+            got = np.empty(nbytes, np.uint8).view(self.slot.dtype)
+            self.driver.read(self.memory, got, offset)
+            window = slice(offset // got.itemsize, (offset + nbytes) // got.itemsize)
+            _complain(
+                mismatch(self.slot.name, got, self.data.expected, self.data.tolerance, window)
+            )
+        self.inspect()
+
+
+def _complain(found: Mismatch | None) -> None:
+    if found:
+        raise Failure(Status.WRONG, found.message, mismatch=found)
+
+
+def _bits(array: Array) -> Array:
+    return array.reshape(-1).view(f"u{array.itemsize}")
+
+
+def _pages(nbytes: int) -> int:
+    return -(-nbytes // _PAGE) * _PAGE
+
+
+def _fill(driver: Driver, buffer: Handle, byte: int, offset: int, nbytes: int) -> None:
+    # The widest pattern that fits: some drivers fill one pattern at a time.
+    width = next(width for width in (16, 4, 1) if not (offset | nbytes) % width)
+    driver.fill(buffer, np.full(width, byte, np.uint8), offset, nbytes)

@@ -1,0 +1,127 @@
+"""Building kernels and setting their arguments. The tuner and the runtime both come through here."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from autotune.backend.codes import explain
+from autotune.backend.driver import Driver, DriverError, Handle, Resources
+from autotune.model.device import Device
+from autotune.model.failure import Failure, Status
+from autotune.model.plan import ARM_REGISTERS, Plan, Slot, Step
+
+MAX_LOG = 4000
+
+
+class Program:
+    """The build of one source and set of options."""
+
+    def __init__(
+        self, driver: Driver, source: str, options: Sequence[str], binary: bytes = b""
+    ) -> None:
+        self.driver, self._resources = driver, dict[str, Resources]()
+        flags = [*options, *filter(None, [driver.device.profile.report_option])]
+        if binary:
+            with suppress(DriverError):
+                self.handle = driver.program(binary)
+                # Arm's driver refuses this option for a binary, whose registers are settled.
+                driver.build(
+                    self.handle, " ".join(f for f in flags if not f.startswith(ARM_REGISTERS))
+                )
+                return
+        self.handle = driver.program(source)
+        try:
+            driver.build(self.handle, " ".join(flags))
+        except DriverError as error:
+            log = driver.log(self.handle).strip()[:MAX_LOG] or explain(error.code)
+            raise Failure(Status.COMPILE, log, build_failed=True) from None
+
+    def kernel(self, name: str) -> Handle:
+        try:
+            return self.driver.kernel(self.handle, name)
+        except DriverError as error:
+            message = f"{name}: {explain(error.code)}"
+            raise Failure(Status.COMPILE, message, build_failed=True) from None
+
+    def resources(self, name: str) -> Resources:
+        if name not in self._resources:
+            # A new kernel object, as the local memory of a used one includes its last arguments.
+            found = self.driver.resources(self.kernel(name))
+            report = self.driver.log(self.handle).partition(f"entry function '{name}'")[2]
+            if registers := re.search(r"Used (\d+) registers", report):
+                found = found._replace(registers=int(registers[1]))
+            if spills := re.search(r"(\d+) bytes spill stores", report):
+                found = found._replace(spill_bytes=int(spills[1]))
+            self._resources[name] = found
+        return self._resources[name]
+
+    def remember(self, name: str, resources: Resources) -> None:
+        """A binary's build leaves no log to read the registers and spills from."""
+        self._resources[name] = resources
+
+    def group(self, name: str, wish: int) -> int:
+        """The largest power of two up to `wish` that the kernel takes as a 1D local size."""
+        device = self.driver.device
+        limits = self.resources(name).max_group, device.max_work_group_size
+        return 1 << (min(wish, *limits, device.max_work_item_sizes[0]).bit_length() - 1)
+
+    def check_limits(self, plan: Plan) -> None:
+        for step in plan.steps:
+            check_limits(plan, step, self.resources(step.kernel), self.driver.device)
+
+
+def check_limits(plan: Plan, step: Step, resources: Resources, device: Device) -> None:
+    """Refuse what the built kernel cannot run. Some drivers would launch it and crash."""
+    local, limit = step.local_size, resources.max_group
+    if device.profile.understates_group_limit:
+        # A quarter of a multiprocessor has 16,384 registers, for warps of 32, in steps of 8 each.
+        per_warp = math.ceil((resources.registers or 8) / 8) * 8 * 32
+        limit = min(device.max_work_group_size, 16384 // per_warp * 4 * 32)
+    if local and math.prod(local) > limit:
+        message = f"the built kernel allows {limit} work items in a group, not {math.prod(local)}"
+        raise Failure(Status.REFUSED, message, max_group=limit)
+    if (required := resources.required_group) and (*(local or ()), 1, 1)[:3] != required:
+        wanted = list(required[: len(step.global_size)])
+        raise Failure(
+            Status.REFUSED, f"the kernel requires one local size; write 'local: {wanted}'"
+        )
+    needed = resources.local_bytes + sum(s.nbytes for s in plan.args_of(step) if s.role == "local")
+    if needed > device.local_mem_size:
+        raise Failure(
+            Status.REFUSED,
+            f"needs {needed} bytes of local memory; the device has {device.local_mem_size}",
+            build_failed=resources.local_bytes > device.local_mem_size,
+        )
+
+
+def allocate(driver: Driver, slot: Slot) -> Handle:
+    return (
+        driver.image(slot.role, slot.dtype, slot.shape)
+        if slot.image
+        else driver.buffer(slot.nbytes)
+    )
+
+
+def bind(
+    driver: Driver, kernel: Handle, plan: Plan, step: Step, memory: Mapping[str, Handle]
+) -> list[Handle]:
+    """Set the kernel's arguments, but for arrays not in `memory`. Keep the result alive."""
+    values = [memory.get(slot.name, _argument(driver, slot)) for slot in plan.args_of(step)]
+    for index, value in enumerate(values):
+        if value is not None:
+            driver.set_argument(kernel, index, value)
+    driver.set_batching(kernel, plan.batch_size, plan.batch_modifier)
+    return values
+
+
+def _argument(driver: Driver, slot: Slot) -> Handle:
+    if slot.role == "scalar":
+        return np.array(slot.value, slot.dtype).tobytes()
+    if slot.role == "sampler":
+        return driver.sampler(*slot.value)
+    return slot.nbytes if slot.role == "local" else None

@@ -1,0 +1,51 @@
+"""A plan with its kernels and arrays, ready to launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from autotune.backend.bench.arrays import Plain
+from autotune.backend.bench.program import Program, bind
+from autotune.backend.codes import REFUSALS, explain
+from autotune.backend.driver import Driver, DriverError, Handle
+from autotune.model.failure import Failure, Status
+from autotune.model.plan import Plan
+
+
+class Runner:
+    def __init__(self, program: Program, plan: Plan, arrays: Sequence[Plain]) -> None:
+        self.driver, self.plan, self.arrays = program.driver, plan, arrays
+        self.in_place = [array for array in arrays if array.slot.role == "inout"]
+        self._steps = [(program.kernel(step.kernel), step) for step in plan.steps]
+        memory = {array.slot.name: array.memory for array in arrays}
+        self._values = [bind(self.driver, k, plan, step, memory) for k, step in self._steps]
+
+    def restore(self) -> None:
+        """Keep an in-place kernel from running on its own growing, and at last infinite, output."""
+        for array in self.in_place:
+            array.restore()
+
+    def enqueue(self) -> list[Handle]:
+        """An event for each step."""
+        try:
+            return [self.driver.launch(k, s.global_size, s.local_size) for k, s in self._steps]
+        except DriverError as error:
+            if error.code not in REFUSALS:
+                raise
+            raise Failure(
+                Status.REFUSED, f"the launch was refused: {explain(error.code)}"
+            ) from None
+
+
+def finish(driver: Driver, event: Handle) -> None:
+    """Wait for an event. A launch that failed while it ran may show it only in the status."""
+    try:
+        driver.wait(event)
+        status = min(0, driver.status(event))
+    except DriverError as error:
+        status = error.code
+        with suppress(DriverError):
+            status = min(0, driver.status(event)) or status
+    if status:
+        raise Failure(Status.CRASH, f"the event's status is {explain(status)}", fatal=True)

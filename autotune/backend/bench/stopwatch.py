@@ -1,0 +1,120 @@
+"""Timing launches by their events, or by the host's clock where the events lie."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from time import perf_counter
+from typing import NamedTuple
+from weakref import ref
+
+from autotune.backend.bench.runner import Runner, finish
+from autotune.backend.driver import Driver, DriverError, Handle
+
+MAX_BATCH = 256
+_CALIBRATION_MS = 10.0
+_HOST_BATCH_MS = 2.0
+_CACHE_MATTERS_MS = 20.0
+
+
+class Sample(NamedTuple):
+    """Milliseconds per launch."""
+
+    kernel: float
+    wall: float
+    """From the host's side, with the driver's overhead."""
+
+
+class Stopwatch:
+    """`arm` is called before each wait, to start that wait's deadline."""
+
+    def __init__(self, driver: Driver, arm: Callable[[], None]) -> None:
+        self._driver, self._arm = driver, arm
+        self._last: Callable[[], object] = lambda: None
+        self._tick_ms = driver.device.timer_resolution_ns / 1e6
+        self.honest: bool | None = None
+        """Whether event times agree with the host's clock; None until the first sample."""
+        self.agreement = math.nan
+        """The span of a batch by its events, over its span by the host's clock."""
+
+    def batch_for(self, kernel_ms: float) -> int:
+        """How many launches make a sample that the clock in use can resolve."""
+        wanted = max(50 * self._tick_ms, 0.05) if self.honest else _HOST_BATCH_MS
+        return min(MAX_BATCH, math.ceil(wanted / max(kernel_ms, 1e-4)))
+
+    def span_ms(self, events: list[Handle]) -> float:
+        """The time that these launches ran for, by the device's clock."""
+        return sum(end - start for *_, start, end in map(self._driver.stamps, events)) / 1e6
+
+    def steady_ms(self, runner: Runner, count: int) -> float:
+        """A CPU's first launch after another config pays for what that left in each core's cache."""
+        time_ms = self.sample(runner, count).kernel
+        after_another, self._last = self._last() is not runner, ref(runner)
+        if after_another and self._driver.device.kind == "cpu" and time_ms < _CACHE_MATTERS_MS:
+            return self.sample(runner, count).kernel
+        return time_ms
+
+    def sample(self, runner: Runner, count: int = 1) -> Sample:
+        if self.honest is None:
+            self.honest, events, wall = self._calibrate(runner)
+            if self.honest and len(events) == count == 1:
+                return Sample(self.span_ms(events[0]), wall)
+        events, wall = self._run(runner, count)
+        if self.honest:
+            times = list(map(self.span_ms, events))
+            self.honest = min(times) >= 0 and sum(times) <= 1.1 * wall + count * self._tick_ms
+            if self.honest and not sum(times) and count < MAX_BATCH:
+                return self.sample(runner, MAX_BATCH)  # shorter than one tick
+            self.honest = self.honest and sum(times) > 0
+        if runner.in_place and not self.honest:
+            start = perf_counter()
+            for _ in range(count):
+                runner.restore()
+            self._driver.finish()
+            wall = max(wall - (perf_counter() - start) * 1e3, wall / 20)
+        return Sample((sum(times) if self.honest else wall) / count, wall / count)
+
+    def round_trip(self, runner: Runner) -> Sample:
+        """One launch on an idle queue, whose wall time is that of the launch alone."""
+        runner.restore()
+        self._driver.finish()
+        events, wall = self._run(runner, 1, restore=False)
+        return Sample(self.span_ms(events[0]) if self.honest else wall, wall)
+
+    def _run(
+        self, runner: Runner, count: int, restore: bool = True, flush: bool = False
+    ) -> tuple[list[list[Handle]], float]:
+        self._arm()
+        events, start = [], perf_counter()
+        for _ in range(count):
+            if restore:
+                runner.restore()
+            events.append(runner.enqueue())
+            if flush:
+                self._driver.flush()
+        finish(self._driver, events[-1][-1])
+        return events, (perf_counter() - start) * 1e3
+
+    def _calibrate(self, runner: Runner) -> tuple[bool, list[list[Handle]], float]:
+        """Over a batch long enough to dwarf the cost of waiting, the two clocks must agree."""
+        count = 1
+        for _ in range(8):
+            runner.restore()
+            self._driver.finish()
+            # Flushed one by one, or a driver may start none until the last is queued.
+            events, wall = self._run(runner, count, restore=count > 1, flush=True)
+            if wall < _CALIBRATION_MS and count < MAX_BATCH:
+                count = min(MAX_BATCH, math.ceil(1.5 * count * _CALIBRATION_MS / wall))
+                continue
+            try:
+                first, last = map(self._driver.stamps, (events[0][0], events[-1][-1]))
+                self.agreement = (last[3] - first[2]) / 1e6 / wall
+                busy = sum(map(self.span_ms, events)) / wall
+            except DriverError:
+                break
+            # A busy host makes the wall time too long, never too short, so one good try is enough.
+            if 0.7 < self.agreement < 1.1 and busy > 1e-3:
+                return True, events, wall
+            if self.agreement < 0.1 and wall > 500:
+                break
+        return False, events, wall

@@ -1,0 +1,293 @@
+"""The one way to a device. Nothing on this side of it calls a driver."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
+from enum import StrEnum
+from typing import Any, NamedTuple, Self
+
+from autotune.backend import launchers
+from autotune.backend.link import Link
+from autotune.backend.protocol import (
+    Item,
+    ListDevices,
+    Open,
+    Reply,
+    Request,
+    Task,
+    decoder,
+    reply_type,
+)
+from autotune.clock import Expired
+from autotune.errors import AutotuneError, DeviceError
+from autotune.model.device import Device
+from autotune.model.failure import Failure
+from autotune.model.plan import Plan
+
+_MAX_BUILDERS = 14
+_BUILDER_BYTES = 1 << 30
+_numbers = itertools.count()
+
+
+class Interrupted(AutotuneError):
+    """A wait was given up, after a Ctrl-C or when the time was up."""
+
+
+class Pool(StrEnum):
+    """Which workers take a request. Each pool takes its requests in order."""
+
+    RUN = "run"
+    """The one that times."""
+    BUILD = "build"
+    FRESH = "fresh"
+    """One that builds from source as the runtime does, and has timed nothing."""
+    REFERENCE = "reference"
+
+
+class Deadlines(NamedTuple):
+    """Seconds. These serve until the baseline has shown what to expect."""
+
+    launch: float = 30.0
+    build: float = 120.0
+    open: float = 120.0
+
+
+class Connection:
+    """To one device. No worker outlives its `with` block."""
+
+    def __init__(self, link: Link, index: int = 0, device: Device | None = None) -> None:
+        self._link, self.index, self.device = link, index, device or Device()
+        self.remote, self.machine = link.remote, link.machine
+        self._aborted, self._sources, self._built = threading.Event(), dict[str, Item](), set[str]()
+        self.begin({})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._link.close()
+
+    @property
+    def builders(self) -> int:
+        """A GPU leaves two cores to the command and the launches; a CPU builds only when idle."""
+        cores = self.machine.cores
+        spare = cores if self.device.is_cpu or cores <= 2 else cores - 2
+        return max(1, min(spare, self.machine.memory // _BUILDER_BYTES, _MAX_BUILDERS))
+
+    def begin(self, hints: Mapping[str, str], timeout: float | None = None) -> None:
+        """For a new spec: its context hints, and the deadline of a launch if the user gave one."""
+        self._hints, self._timeout = dict(hints), timeout
+        self._deadlines = Deadlines(timeout or Deadlines().launch)
+
+    def expect(self, launch_s: float, build_s: float) -> None:
+        """Let the deadlines follow what a correct config has taken."""
+        self._deadlines = Deadlines(self._timeout or 1 + 20 * launch_s, 30 + 20 * build_s)
+
+    def task(self, source: str, plan: Plan) -> Task:
+        key = f"source:{hash(source)}"
+        self._sources.setdefault(key, Item(key, source))
+        facts = key, plan.options, [step.kernel for step in plan.steps]
+        return Task(f"build:{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}", key, plan)
+
+    @property
+    def builds(self) -> Collection[str]:
+        """Those that need no builder again, whatever the size."""
+        return self._built
+
+    def note_built(self, task: Task) -> None:
+        self._built.add(task.build)
+
+    def submit(
+        self,
+        request: Request[Reply],
+        data: Item | None = None,
+        pool: Pool = Pool.RUN,
+        **deadlines: float,
+    ) -> Future[Reply]:
+        """`data` is the problem that it is about. Its future may raise `Failure`."""
+        return self._send(request, data, pool, {}, self._deadlines._replace(**deadlines))
+
+    def _send(
+        self,
+        request: Request[Reply],
+        data: Item | None,
+        pool: str,
+        env: Mapping[str, str],
+        deadlines: Deadlines,
+    ) -> Future[Reply]:
+        items = [*filter(None, [data]), *(self._sources[task.source] for task in request.tasks)]
+        # Only the timing worker takes the builders' binaries; a check builds as the runtime does.
+        binaries = [task.build for task in request.tasks if pool is Pool.RUN]
+        header = {
+            "op": type(request).__name__,
+            "request": vars(request),
+            "pool": pool,
+            "width": self.builders if pool is Pool.BUILD else 1,
+            "env": dict(env),
+            "device": self.index,
+            "hints": self._hints,
+            "deadlines": deadlines._asdict(),
+            "data": data and data.key,
+            "needs": [item.key for item in items] + binaries,
+        }
+        return self._link.request(header, items, decoder(reply_type(request)))
+
+    def wait(self, futures: Collection[Future[Any]], expired: Expired | None = None) -> None:
+        """Until one of them is done."""
+        while not wait(futures, 0.1, FIRST_COMPLETED).done:
+            if self._aborted.is_set() or (expired and expired()):
+                raise Interrupted
+
+    def result(self, future: Future[Reply], expired: Expired | None = None) -> Reply:
+        self.wait([future], expired)
+        return future.result()
+
+    def call(
+        self, request: Request[Reply], data: Item | None = None, pool: Pool = Pool.RUN
+    ) -> Reply:
+        return self.result(self.submit(request, data, pool))
+
+    def call_once(
+        self,
+        request: Request[Reply],
+        env: Mapping[str, str],
+        data: Item | None = None,
+        expired: Expired | None = None,
+    ) -> Reply:
+        """In a worker of its own, with these environment variables. An empty one is removed."""
+        pool = f"once:{next(_numbers)}"
+        try:
+            return self.result(self._send(request, data, pool, env, Deadlines()), expired)
+        finally:
+            self._link.stop(pool, idle=True)
+            if data:
+                self.release(data)
+
+    def release(self, data: Item) -> None:
+        """Free it in the workers. It is sent again if it is used again."""
+        self._link.drop(data.key)
+
+    def cancel(self, pool: Pool) -> None:
+        """Forget a pool's requests, and kill the workers that are at them."""
+        self._link.stop(pool, idle=False)
+
+    def restart(self, pool: Pool) -> None:
+        """The same, so that its next request gets a new worker."""
+        self._link.stop(pool, idle=True)
+
+    def abort(self) -> None:
+        """End every wait, in whichever thread."""
+        self._aborted.set()
+
+
+def _list(link: Link, env: Mapping[str, str] | None = None) -> tuple[Device, ...]:
+    try:
+        lister = Connection(link)
+        found = lister.call_once(ListDevices(), env) if env else lister.call(ListDevices())
+    except Failure as failure:
+        raise DeviceError(f"a driver failed while the devices were listed: {failure}") from None
+    if not found:
+        place = f"{link.remote} has" if link.remote else "there is"
+        advice = link.machine.advice
+        raise DeviceError(
+            f"{place} no OpenCL device; install your GPU's driver, or for the CPU {advice}"
+        )
+    return found
+
+
+def _preference(device: Device) -> tuple[object, ...]:
+    if device.kind == "gpu":
+        return 0, device.shared_memory, -device.global_mem_size, -device.compute_units
+    return 1 + ("cpu", "other", "simulator").index(device.kind), device.profile.rank
+
+
+def _fits(index: int, device: Device, wanted: str | Device | None) -> bool:
+    """The simulator has to be asked for by name."""
+    if wanted is None or isinstance(wanted, Device):
+        return device.identity == wanted.identity if wanted else device.kind != "simulator"
+    if wanted.isdecimal() and len(wanted) < 3:
+        return index == int(wanted)
+    if (word := wanted.lower()) in ("gpu", "cpu"):
+        return device.kind == word
+    names = device.device_name, device.board_name, device.platform_name, device.driver_version
+    return word in "\n".join((*names, device.hardware, device.driver)).lower()
+
+
+def _choose(link: Link, wanted: str | Device | None, taken: Collection[int] = ()) -> Connection:
+    """The best matching device that works."""
+    devices, faults = list(enumerate(_list(link))), []
+    fitting = (pair for pair in devices if _fits(*pair, wanted))
+    for index, device in sorted(fitting, key=lambda pair: (pair[0] in taken, _preference(pair[1]))):
+        try:
+            (connection := Connection(link, index, device)).call(Open(prove=device.is_cpu))
+        except Failure as failure:
+            faults.append(f"\n  {index}: {device.device_name}: {failure}")
+        else:
+            return connection
+    if faults or wanted is None:
+        raise DeviceError(
+            f"no OpenCL device works:{''.join(faults) or ' there is only a simulator'}\n"
+            f"Install your GPU's driver, or for the CPU {link.machine.advice}"
+        )
+    known = "".join(f"\n  {at}: {d.device_name} ({d.driver})" for at, d in devices)
+    name = wanted.device_name if isinstance(wanted, Device) else wanted
+    raise DeviceError(f"no device matches '{name}'; give an index or part of a name:{known}")
+
+
+def connect(
+    device: Any = None,
+    remote: str | None = None,
+    remote_python: str = "python3",
+    taken: Collection[int] = (),
+) -> Connection:
+    """`device` is an index, part of a name, or a pyopencl device, queue or context."""
+    if not (device is None or isinstance(device, str | int | Device)):
+        from autotune.backend.opencl.discover import described
+
+        device = described(device)
+    with ExitStack() as on_failure:
+        link = on_failure.enter_context(closing(Link(launchers.to(remote, remote_python))))
+        connection = _choose(link, str(device) if isinstance(device, int) else device, taken)
+        on_failure.pop_all()
+    return connection
+
+
+@contextmanager
+def connect_all(
+    devices: Sequence[Any], remotes: Sequence[str], python: str
+) -> Iterator[list[Connection]]:
+    """To each device on each board, or on this machine."""
+    found: dict[tuple[str | None, int], Connection] = {}
+    with ExitStack() as stack:
+        for remote, wanted in itertools.product(
+            dict.fromkeys(remotes) or [None], devices or [None]
+        ):
+            taken = [index for place, index in found if place == remote]
+            connection = stack.enter_context(connect(wanted, remote, python, taken))
+            found.setdefault((remote, connection.index), connection)
+        yield list(found.values())
+
+
+def connect_to_simulator(env: Mapping[str, str]) -> Connection:
+    """For `call_once`, with the same `env`."""
+    with ExitStack() as on_failure:
+        link = on_failure.enter_context(closing(Link(launchers.to(None))))
+        for index, device in enumerate(_list(link, env)):
+            if device.kind == "simulator":
+                on_failure.pop_all()
+                return Connection(link, index, device)
+    raise DeviceError("it is not installed")
+
+
+def list_devices(remote: str | None, remote_python: str) -> tuple[Sequence[Device], int | None]:
+    """All of them, and the index of the default one if any works."""
+    with closing(Link(launchers.to(remote, remote_python))) as link:
+        found = _list(link)
+        with suppress(DeviceError):
+            return found, _choose(link, None).index
+    return found, None

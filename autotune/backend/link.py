@@ -1,0 +1,201 @@
+"""The command's end of the stream to one agent. A stream that breaks is opened again."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from autotune.backend import protocol, wire
+from autotune.backend.launchers import Launcher
+from autotune.backend.protocol import Check, Item, Machine, decoder
+from autotune.backend.wire import Header
+from autotune.errors import DeviceError, InternalError
+from autotune.model.failure import Failure, Status
+
+RECONNECT_S = 600.0
+_MAX_BANNER = 1 << 16
+log = logging.getLogger("autotune")
+
+
+@dataclass(eq=False)
+class _Pending:
+    header: Header
+    items: Sequence[Item]
+    decode: Callable[[Any], Any]
+    future: Future[Any] = field(default_factory=Future)
+    suspected: bool = False
+
+
+class Link:
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher, self.remote = launcher, launcher.remote
+        self._ids = itertools.count()
+        self._pending: dict[int, _Pending] = {}
+        self._sending = threading.Lock()
+        self._closed = threading.Event()
+        self._broken: DeviceError | None = None
+        self._connect()
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _connect(self) -> None:
+        self._sent: set[str] = set()
+        with tempfile.TemporaryFile() as errors:
+            self._process = process = self._launcher.start(errors)
+            assert process.stdin and process.stdout
+            self._out, self._in = process.stdin, process.stdout
+            wire.widen(self._out.fileno()), wire.widen(self._in.fileno())
+            try:
+                wire.write(self._out.fileno(), memoryview(self._launcher.script))
+                heard = b""
+                while not heard.endswith(wire.GREETING):  # a login script may print first
+                    if not (byte := self._in.read(1)) or len(heard) > _MAX_BANNER:
+                        raise EOFError
+                    heard += byte
+                hello = wire.receive(self._in.fileno())[0]
+            except (EOFError, OSError):
+                self._hang_up()
+                errors.seek(0)
+                lines = errors.read(_MAX_BANNER).decode(errors="replace").strip().splitlines()
+                cause = lines[-1] if lines else "it ended without a word"
+                if not self.remote:
+                    raise DeviceError(f"cannot start a worker: {cause}") from None
+                raise DeviceError(
+                    f"{self.remote}: cannot start a worker: "
+                    f"{cause}\n`ssh {self.remote}` must work, "
+                    "and its Python (see --remote-python) must have numpy and pyopencl"
+                ) from None
+        if hello.get("version") != protocol.VERSION:
+            self._hang_up()
+            raise DeviceError(
+                f"the worker speaks protocol {hello.get('version')}; reinstall autotune"
+            )
+        self.machine: Machine = decoder(Machine)(hello["machine"])
+
+    def _hang_up(self) -> None:
+        self._out.close()
+        self._in.close()
+        try:
+            self._process.wait(10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def request(
+        self, header: Header, items: Sequence[Item], decode: Callable[[Any], Any]
+    ) -> Future[Any]:
+        """Send a request, after those of its items that the agent lacks."""
+        pending = _Pending(header | {"id": next(self._ids)}, items, decode)
+        while not self._sending.acquire(timeout=0.1):  # held while a lost link is waited out
+            if self._closed.is_set():
+                raise DeviceError("the link is closed")
+        try:
+            if self._broken:
+                raise self._broken
+            self._pending[pending.header["id"]] = pending
+            self._send(pending.header, items)
+        finally:
+            self._sending.release()
+        return pending.future
+
+    def _send(self, header: Header, items: Sequence[Item] = ()) -> None:
+        with suppress(OSError, ValueError):  # the reader will notice too, and send it again
+            for item in items:
+                if item.key not in self._sent:
+                    self._sent.add(item.key)
+                    put = {"op": "put", "key": item.key, "value": item.value}
+                    wire.send(self._out.fileno(), put, item.blobs)
+            wire.send(self._out.fileno(), header)
+
+    def drop(self, key: str) -> None:
+        with self._sending:
+            self._sent.discard(key)
+            self._send({"op": "drop", "key": key})
+
+    def stop(self, pool: str, idle: bool) -> None:
+        """Forget a pool's requests, and kill its busy workers, or with `idle` all of them."""
+        with self._sending:
+            for number, pending in list(self._pending.items()):
+                if pending.header["pool"] == pool:
+                    self._pending.pop(number, None)
+            self._send({"op": "stop", "pool": pool, "idle": idle})
+
+    def _read(self) -> None:
+        try:
+            while not self._closed.is_set():
+                try:
+                    self._deliver(*wire.receive(self._in.fileno()))
+                except (EOFError, OSError, KeyError, TypeError, ValueError):
+                    if not self._closed.is_set():
+                        self._process.kill()  # which frees a thread that is stuck in sending
+                    with self._sending:
+                        self._hang_up()
+                        self._reconnect()
+        except DeviceError as error:
+            self._broken = error
+            for pending in list(self._pending.values()):
+                pending.future.set_exception(error)
+
+    def _deliver(self, reply: Header, blobs: list[Any]) -> None:
+        if not (pending := self._pending.get(reply["id"])):
+            return
+        if "reply" in reply:
+            value = pending.decode(reply["reply"])
+            pending.future.set_result(
+                value._replace(blobs=blobs) if hasattr(value, "blobs") else value
+            )
+        elif "failure" in reply:
+            pending.future.set_exception(decoder(Failure)(reply["failure"]))
+        else:
+            pending.future.set_exception(InternalError(f"in a worker:\n{reply['bug']}"))
+        self._pending.pop(reply["id"], None)
+
+    def _reconnect(self) -> None:
+        boot, give_up = self.machine.boot, time.monotonic() + RECONNECT_S * bool(self.remote)
+        if self.remote and not self._closed.is_set():
+            log.warning("%s: the link dropped; waiting for it to come back", self.remote)
+        while not self._closed.is_set():
+            try:
+                self._connect()
+            except DeviceError:
+                if time.monotonic() > give_up:
+                    raise
+                self._closed.wait(1.0)
+            else:
+                self._resend(rebooted=self.machine.boot != boot)
+                return
+
+    def _resend(self, rebooted: bool) -> None:
+        """What was running is blamed for a reboot or a second dropped link. The rest goes on."""
+        running: dict[str, int] = {}
+        for number, pending in sorted(self._pending.items()):
+            pool = pending.header["pool"]
+            running[pool] = running.get(pool, 0) + 1
+            if running[pool] <= pending.header["width"]:
+                if pending.suspected or (rebooted and pending.header["op"] == Check.__name__):
+                    del self._pending[number]
+                    what = "the machine rebooted" if rebooted else "the link dropped twice"
+                    pending.future.set_exception(Failure(Status.CRASH, f"{what} while this ran"))
+                    continue
+                pending.suspected = True
+            self._send(pending.header, pending.items)
+
+    def close(self) -> None:
+        """Returns once the agent has killed its workers."""
+        self._closed.set()
+        if self._sending.acquire(timeout=5):
+            self._send({"op": "quit"})
+            self._sending.release()
+            self._reader.join(15)
+        self._process.kill()
+        self._reader.join(1)
+        self._hang_up()

@@ -1,0 +1,1 @@
+"""The only code that calls pyopencl on behalf of the tuner."""

@@ -1,0 +1,159 @@
+"""A driver's primitives, through pyopencl."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pyopencl as cl
+
+from autotune.backend.driver import Bytes, DriverError, Handle, Resources
+from autotune.backend.opencl import pocl, vendor
+from autotune.backend.opencl.discover import described
+
+T = TypeVar("T", bound=type)
+
+
+def _raising_driver_errors(cls: T) -> T:
+    def translated(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def call(*arguments: Any) -> Any:
+            try:
+                return method(*arguments)
+            except cl.Error as error:
+                raise DriverError(error.routine, error.code) from None
+
+        return call
+
+    for name, method in vars(cls).items():
+        if callable(method):
+            setattr(cls, name, translated(method))
+    return cls
+
+
+@_raising_driver_errors
+class PyOpenCL:
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        # The context is held, as Intel's runtime disowns one that only a queue refers to.
+        self._queue, self._context, self.device = queue, queue.context, described(queue)
+        pocl.prepare(self.device)
+
+    def program(self, source: str | bytes) -> Handle:
+        pocl.require_linker(self.device)
+        # pyopencl's own Program would add a second cache, warnings, and lose a failed build's log.
+        create: Any = cl._cl._Program
+        if isinstance(source, bytes):
+            return create(self._context, [self._queue.device], [source]), ""
+        headers = f" -I{Path(cl.__file__).parent / 'cl'}" * ("<pyopencl-" in source)
+        return create(self._context, source), headers
+
+    def build(self, program: Handle, options: str) -> None:
+        program[0]._build((options + program[1]).encode(), [self._queue.device])
+
+    def log(self, program: Handle) -> str:
+        return str(program[0].get_build_info(self._queue.device, cl.program_build_info.LOG))
+
+    def binary(self, program: Handle) -> bytes:
+        return bytes(program[0].get_info(cl.program_info.BINARIES)[0])
+
+    def kernel(self, program: Handle, name: str) -> Handle:
+        return cl.Kernel(program[0], name)
+
+    def resources(self, kernel: Handle) -> Resources:
+        names = "WORK_GROUP_SIZE", "COMPILE_WORK_GROUP_SIZE", "LOCAL_MEM_SIZE", "PRIVATE_MEM_SIZE"
+        handle, info = self._queue.device, cl.kernel_work_group_info
+        group, fixed, *memory = (
+            kernel.get_work_group_info(getattr(info, n), handle) for n in names
+        )
+        found = Resources(group, tuple(fixed) if all(fixed) else None, *memory)
+        return found._replace(spill_bytes=vendor.intel_spill_bytes(kernel, handle))
+
+    def buffer(self, nbytes: int) -> Handle:
+        return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
+
+    def part(self, buffer: Handle, offset: int, nbytes: int) -> Handle:
+        return buffer.get_sub_region(offset, nbytes)
+
+    def image(self, access: str, dtype: str, shape: tuple[int, ...]) -> Handle:
+        """An empty image whose pixels lie in memory as an array of this type and shape does."""
+        letter, bits = np.dtype(dtype).kind, 8 * np.dtype(dtype).itemsize
+        floats = "HALF_FLOAT" if bits == 16 else "FLOAT"
+        kind = {"f": floats, "i": f"SIGNED_INT{bits}", "u": f"UNSIGNED_INT{bits}"}[letter]
+        order = {(): "R", (2,): "RG", (4,): "RGBA"}[shape[2:]]
+        layout = cl.ImageFormat(getattr(cl.channel_order, order), getattr(cl.channel_type, kind))
+        flag = {"in": "READ_ONLY", "out": "WRITE_ONLY"}.get(access, "READ_WRITE")
+        return cl.create_image(
+            self._context, getattr(cl.mem_flags, flag), layout, shape=shape[1::-1]
+        )
+
+    def sampler(self, normalized: bool, addressing: str, filtering: str) -> Handle:
+        modes = (
+            getattr(cl.addressing_mode, addressing.upper()),
+            getattr(cl.filter_mode, filtering.upper()),
+        )
+        return cl.Sampler(self._context, normalized, *modes)
+
+    def write(self, memory: Handle, data: Bytes, offset: int = 0) -> None:
+        copy(self._queue, memory, data, **({"dst_offset": offset} if offset else {}))
+
+    def read(self, memory: Handle, into: Bytes, offset: int = 0) -> None:
+        copy(self._queue, into, memory, **({"src_offset": offset} if offset else {}))
+
+    def fill(self, buffer: Handle, pattern: Bytes, offset: int, nbytes: int) -> None:
+        cl.enqueue_fill_buffer(self._queue, buffer, pattern, offset, nbytes)
+
+    def copy(self, target: Handle, source: Handle, offset: int, nbytes: int) -> None:
+        cl.enqueue_copy(self._queue, target, source, src_offset=offset, byte_count=nbytes)
+
+    def set_argument(self, kernel: Handle, index: int, value: Handle | bytes | int) -> None:
+        kernel.set_arg(index, cl.LocalMemory(value) if type(value) is int else value)
+
+    def set_batching(self, kernel: Handle, size: int | None, modifier: int | None) -> None:
+        vendor.set_batching(kernel, size, modifier)
+
+    def launch(
+        self, kernel: Handle, items: tuple[int, ...], group: tuple[int, ...] | None
+    ) -> Handle:
+        return cl.enqueue_nd_range_kernel(self._queue, kernel, items, group)
+
+    def flush(self) -> None:
+        self._queue.flush()
+
+    def finish(self) -> None:
+        self._queue.finish()
+
+    def wait(self, event: Handle) -> None:
+        event.wait()
+
+    def status(self, event: Handle) -> int:
+        return int(event.command_execution_status)
+
+    def stamps(self, event: Handle) -> tuple[int, ...]:
+        return stamps_of(event)
+
+
+def stamps_of(event: cl.Event) -> tuple[int, ...]:
+    profile = event.profile
+    return profile.queued, profile.submit, profile.start, profile.end
+
+
+def copy(queue: cl.CommandQueue, target: Any, source: Any, **keywords: Any) -> cl.Event:
+    """Copy between a host array and a buffer or a whole image."""
+    for side in (target, source):
+        if isinstance(side, cl.Image):
+            keywords |= {"origin": (0, 0), "region": (side.width, side.height)}
+    event: cl.Event = cl.enqueue_copy(queue, target, source, **keywords)
+    return event
+
+
+def open_driver(handle: cl.Device, hints: dict[str, str]) -> PyOpenCL:
+    try:
+        context = vendor.context(handle, hints)
+        return PyOpenCL(
+            cl.CommandQueue(context, handle, cl.command_queue_properties.PROFILING_ENABLE)
+        )
+    except cl.Error as error:
+        raise DriverError(error.routine, error.code) from None

@@ -1,0 +1,88 @@
+"""Qualcomm's context hints and Arm's scheduling controls, which pyopencl does not bind."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping
+from contextlib import suppress
+from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
+from ctypes.util import find_library
+from functools import cache
+from typing import Any
+
+import pyopencl as cl
+
+from autotune.errors import DeviceError
+from autotune.model.device import HINT_LEVELS
+
+# A hint's levels are the three numbers after its own.
+_HINTS = {
+    "performance": ("cl_qcom_perf_hint", 0x40C2),
+    "priority": ("cl_qcom_priority_hint", 0x40C9),
+}
+_SCHEDULING_CAPABILITIES = 0x41E4
+_CAN_SET_BATCH_SIZE, _CAN_MODIFY_BATCH_SIZE = 1 << 1, 1 << 2
+_BATCH_SETTINGS = {"batch size": 0x41E5, "batch size modifier": 0x41E6}
+_INTEL_SPILL_BYTES = 0x4109
+
+
+@cache
+def _api() -> Any:
+    """The ICD loader: through pyopencl where that shows it, or else the system's. None if neither."""
+    for name in (cl._cl.__file__, None):
+        with suppress(OSError):
+            if (name := name or find_library("OpenCL")) and hasattr(
+                api := ctypes.CDLL(name), "clGetDeviceInfo"
+            ):
+                return api
+    return None
+
+
+def _query(function: str, *arguments: object) -> int | None:
+    answer = ctypes.c_uint64()
+    failed = not _api() or getattr(_api(), function)(*arguments, c_size_t(8), byref(answer), None)
+    return None if failed else answer.value
+
+
+def context(device: cl.Device, hints: Mapping[str, str]) -> cl.Context:
+    """A context on `device` with those of the Qualcomm hints that it supports."""
+    properties: list[int] = []
+    for name, level in hints.items():
+        extension, key = _HINTS[name]
+        if extension in device.extensions.split():
+            properties += [key, key + 1 + HINT_LEVELS.index(level)]
+    if not (properties and _api()):
+        return cl.Context([device])
+    properties += [cl.context_properties.PLATFORM, device.platform.int_ptr, 0]
+    create, status = _api().clCreateContext, c_int()
+    create.restype = c_void_p
+    array = (ctypes.c_ssize_t * len(properties))(*properties)
+    handle = create(array, c_uint(1), byref(c_void_p(device.int_ptr)), None, None, byref(status))
+    if status.value:
+        raise DeviceError(f"{device.name} refused the hints {hints} with error {status.value}")
+    return cl.Context.from_int_ptr(handle, retain=False)
+
+
+def batch_controls(device: cl.Device) -> tuple[bool, bool]:
+    """Whether the device takes a batch size, and whether it takes a modifier of it."""
+    if "cl_arm_scheduling_controls" not in device.extensions.split():
+        return False, False
+    bits = (
+        _query("clGetDeviceInfo", c_void_p(device.int_ptr), c_uint(_SCHEDULING_CAPABILITIES)) or 0
+    )
+    return bool(bits & _CAN_SET_BATCH_SIZE), bool(bits & _CAN_MODIFY_BATCH_SIZE)
+
+
+def set_batching(kernel: cl.Kernel, size: int | None, modifier: int | None) -> None:
+    """None leaves a setting as it is."""
+    for (name, code), value in zip(_BATCH_SETTINGS.items(), (size, modifier), strict=True):
+        setting = c_void_p(kernel.int_ptr), c_uint(code), c_size_t(4), byref(c_int(value or 0))
+        if value is not None and (status := _api().clSetKernelExecInfo(*setting)):
+            raise DeviceError(f"the {name} {value} was refused with error {status}")
+
+
+def intel_spill_bytes(kernel: cl.Kernel, device: cl.Device) -> int | None:
+    if "cl_intel_required_subgroup_size" not in device.extensions:
+        return None
+    handles = c_void_p(kernel.int_ptr), c_void_p(device.int_ptr)
+    return _query("clGetKernelWorkGroupInfo", *handles, c_uint(_INTEL_SPILL_BYTES))

@@ -1,0 +1,130 @@
+"""A worker's process: forked where that is safe, as a restart then costs no imports, or else run anew."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NoReturn
+
+from autotune.backend import deadline, wire
+from autotune.backend.deadline import Deadline
+from autotune.backend.wire import Header, Message
+from autotune.backend.worker import serve
+
+_LINUX = sys.platform in ("linux", "android")
+_PR_SET_PDEATHSIG = 1
+_MAX_OUTPUT = 2000
+_RESUME = "from autotune.backend.process import resume; resume()"
+
+
+class Process:
+    """`prelude` is Python that makes autotune importable. `foreign` are the agent's other files."""
+
+    def __init__(
+        self, first: Header, store: dict[str, Message], prelude: str, foreign: Collection[int]
+    ) -> None:
+        self.request: Header | None = None
+        self.served = 0
+        self._files = ExitStack()
+        self._output = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        (requests, self.requests), (self.replies, replies) = wire.pipe(), wire.pipe()
+        env = {
+            name: text
+            for name, text in (os.environ | first["env"]).items()
+            if text or name not in first["env"]
+        }
+        self._child: subprocess.Popen[bytes] | None = None
+        self.holds: set[str] = set()
+        # Apple's frameworks do not survive a fork.
+        if _LINUX and hasattr(os, "fork") and os.environ.get("AUTOTUNE_WORKERS") != "exec":
+            self.holds, self.deadline = store.keys() & first["needs"], Deadline()
+            with warnings.catch_warnings(action="ignore"):  # the other threads only read pipes
+                self._pid = os.fork()
+            if not self._pid:
+                for other in (*foreign, self.requests, self.replies):
+                    os.close(other)
+                os.dup2(self._output.fileno(), 2)
+                os.environ.clear()
+                os.environ.update(env)
+                for key in store.keys() - self.holds:
+                    del store[key]
+                _work(requests, replies, store, self.deadline)
+        else:
+            self._run(prelude, env, requests, replies)
+        os.close(requests)
+        os.close(replies)
+
+    def _run(self, prelude: str, env: dict[str, str], requests: int, replies: int) -> None:
+        folder = Path(
+            self._files.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        )
+        (script := folder / "worker.py").write_text(f"{prelude}\n{_RESUME}")
+        (shared := folder / "deadline").write_bytes(bytes(deadline.SIZE))
+        self.deadline = Deadline(self._files.enter_context(shared.open("r+b")).fileno())
+        command = [sys.executable, "-P", str(script), str(shared)]
+        self._child = subprocess.Popen(
+            command, stdin=requests, stdout=replies, stderr=self._output, env=env
+        )
+        self._pid = self._child.pid
+
+    def take_output(self) -> str:
+        """What it has printed since the last call."""
+        if not self._output.seek(0, os.SEEK_END):
+            return ""
+        self._output.seek(0)
+        text = self._output.read(_MAX_OUTPUT).decode(errors="replace").strip()
+        self._output.seek(0)
+        self._output.truncate()
+        return text
+
+    def kill(self) -> None:
+        with suppress(OSError, AttributeError):
+            os.killpg(self._pid, signal.SIGKILL)
+        self._child.kill() if self._child else os.kill(self._pid, signal.SIGKILL)
+
+    def reap(self) -> str:
+        """Wait for its end, and say what that was. A process stuck in the driver is left behind."""
+        os.close(self.requests)
+        with self._files:
+            for _ in range(2500):
+                if (code := self._poll()) is not None:
+                    return (
+                        signal.strsignal(-code) or "a signal" if code < 0 else f"exit status {code}"
+                    )
+                time.sleep(0.002)
+        return "it cannot be killed"
+
+    def _poll(self) -> int | None:
+        if self._child:
+            return self._child.poll()
+        pid, status = os.waitpid(self._pid, os.WNOHANG)
+        return os.waitstatus_to_exitcode(status) if pid else None
+
+
+def resume() -> None:
+    """The start of a worker that was not forked."""
+    _work(os.dup(0), os.dup(1), {}, Deadline(os.open(sys.argv[1], os.O_RDWR)))
+
+
+def _work(requests: int, replies: int, store: dict[str, Message], shared: Deadline) -> NoReturn:
+    try:
+        with suppress(AttributeError):
+            os.setpgid(0, 0)  # so that a linker which it starts is killed with it
+        if _LINUX:
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, 9)
+        # A kernel's printf must not crowd out what a driver has to say.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        serve(requests, replies, store, shared)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(1)  # never through a driver's exit handlers, which crash and hang

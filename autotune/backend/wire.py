@@ -1,0 +1,72 @@
+"""Messages between processes: a JSON header, then raw bytes. Nothing is unpickled or evaluated."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import struct
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+Header = dict[str, Any]
+Message = tuple[Header, list[Any]]
+GREETING = b"\nautotune agent ready\n"
+MAX_HEADER = 64 << 20
+MAX_BLOB = 1 << 36
+
+
+def widen(pipe: int) -> int:
+    """Arrays cross a pipe several times faster if it holds more."""
+    with suppress(ImportError, AttributeError, OSError):
+        import fcntl
+
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+    return pipe
+
+
+def pipe() -> tuple[int, int]:
+    reading, writing = os.pipe()
+    return reading, widen(writing)
+
+
+def send(fd: int, header: Header, blobs: Sequence[Any] = ()) -> None:
+    views = [np.frombuffer(blob, np.uint8).data for blob in blobs]
+    text = json.dumps([header, [len(view) for view in views]]).encode()
+    for view in (memoryview(struct.pack("<I", len(text)) + text), *views):
+        write(fd, view)
+
+
+def write(fd: int, view: memoryview) -> None:
+    while view:
+        view = view[os.write(fd, view) :]
+
+
+def receive(fd: int) -> Message:
+    """The next message. A closed or garbled stream raises EOFError."""
+    stream = io.FileIO(fd, closefd=False)
+    (length,) = struct.unpack("<I", _read(stream, 4, 4))
+    try:
+        header, sizes = json.loads(_read(stream, length, MAX_HEADER).tobytes())
+        return dict(header), [_read(stream, size, MAX_BLOB) for size in sizes]
+    except (ValueError, TypeError, RecursionError, MemoryError) as problem:
+        raise EOFError("the stream is garbled") from problem
+
+
+def _read(stream: io.FileIO, size: int, limit: int) -> Any:
+    if size > limit:
+        raise EOFError("the stream is garbled")
+    data = np.empty(size, np.uint8)
+    rest = data.data
+    while rest:
+        try:
+            count = stream.readinto(rest)
+        except OSError:
+            count = 0
+        if not count:
+            raise EOFError("the stream is closed")
+        rest = rest[count:]
+    return data

@@ -1,0 +1,280 @@
+"""A worker: the one kind of process that calls the driver. It answers one request at a time."""
+
+from __future__ import annotations
+
+import time
+import traceback
+from collections import OrderedDict
+from functools import cached_property, partial, singledispatchmethod
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autotune.backend import protocol as p
+from autotune.backend import wire
+from autotune.backend.bench import ceilings, pacing
+from autotune.backend.bench.arrays import Data, Plain
+from autotune.backend.bench.program import Program
+from autotune.backend.bench.runner import Runner, finish
+from autotune.backend.bench.scan import Scanner
+from autotune.backend.bench.stopwatch import Stopwatch
+from autotune.backend.bench.workbench import Workbench
+from autotune.backend.deadline import Deadline, Phase
+from autotune.backend.driver import Driver, DriverError, Handle
+from autotune.backend.opencl import pocl
+from autotune.backend.opencl.discover import all_devices, described
+from autotune.backend.opencl.pyopencl_driver import open_driver
+from autotune.backend.wire import Header, Message
+from autotune.errors import DeviceError
+from autotune.model.failure import Failure, Status
+from autotune.model.plan import OUTPUTS, Step
+
+_MAX_BUILDS = 512
+_RUNNING = 1
+"""CL_RUNNING. The statuses before it are higher."""
+
+
+class _Build(NamedTuple):
+    program: Program
+    compile_ms: float
+    warm: set[object]
+    """The local sizes that it has been launched with."""
+
+
+def serve(requests: int, replies: int, store: dict[str, Message], deadline: Deadline) -> None:
+    server, opened = None, None
+    while True:
+        header, blobs = wire.receive(requests)
+        if header["op"] == "put":
+            store[header["key"]] = header, blobs
+            continue
+        if header["pool"] == "run":
+            pocl.pin_threads()
+        for key in header["dropped"]:
+            store.pop(key, None)
+        try:
+            request = p.decoder(p.REQUESTS[header["op"]])(header["request"])
+            if isinstance(request, p.ListDevices):
+                reply: Message = {"reply": list(map(described, all_devices()))}, []
+            else:
+                if server is None or opened != (header["device"], header["hints"]):
+                    driver = open_driver(all_devices()[header["device"]], header["hints"])
+                    server, opened = (
+                        Server(driver, store, deadline),
+                        (header["device"], header["hints"]),
+                    )
+                reply = server.answer(request, header)
+        except Failure as failure:
+            reply = {"failure": vars(failure)}, []
+        except (DriverError, DeviceError, MemoryError) as problem:
+            # After an error that nobody foresaw, the context may be poisoned.
+            crash = Failure(Status.CRASH, str(problem) or "out of memory", fatal=True)
+            reply = {"failure": vars(crash)}, []
+        except Exception:
+            reply = {"bug": traceback.format_exc()}, []
+        wire.send(replies, *reply)
+
+
+class Server:
+    """Answers requests for one open device."""
+
+    def __init__(self, driver: Driver, store: dict[str, Message], deadline: Deadline) -> None:
+        self._driver, self._store, self._deadline = driver, store, deadline
+        self._profile = driver.device.profile
+        self._stopwatch = Stopwatch(driver, partial(self._arm, Phase.LAUNCH))
+        self._builds: OrderedDict[str, _Build] = OrderedDict()
+        self._benches: dict[str, Workbench] = {}
+        self._header: Header = {}
+        self._blobs: list[Any] = []
+        self._drift = 1.0
+
+    @cached_property
+    def _scanner(self) -> Scanner:
+        return Scanner(self._driver)
+
+    def answer(self, request: p.Request[Any], header: Header) -> Message:
+        self._header, self._blobs = header, []
+        self._benches = {key: bench for key, bench in self._benches.items() if key in self._store}
+        reply = {"reply": self._answer(request)}
+        if isinstance(request, p.Build) and self._blobs:
+            reply["keep"] = request.task.build
+        return reply, self._blobs
+
+    def _arm(self, phase: Phase, extra: float = 0.0) -> None:
+        self._deadline.arm(phase, self._header["deadlines"][phase.limit] + extra)
+
+    def _build(self, task: p.Task) -> _Build:
+        if task.build not in self._builds:
+            self._arm(Phase.BUILD)
+            start, source = time.perf_counter(), self._store[task.source][0]["value"]
+            shared, binary = self._store.get(task.build, ({}, [b""]))
+            program = Program(self._driver, source, task.plan.options, bytes(binary[0]))
+            known = p.decoder(p.Built)(shared["reply"]).resources if shared else ()
+            for step, resources in zip(task.plan.steps, known, strict=False):
+                program.remember(step.kernel, resources)
+            self._builds[task.build] = _Build(program, (time.perf_counter() - start) * 1e3, set())
+            if len(self._builds) > _MAX_BUILDS:
+                self._builds.popitem(last=False)
+            self._arm(Phase.OPEN)
+        self._builds.move_to_end(task.build)
+        return self._builds[task.build]
+
+    def _data(self) -> tuple[dict[str, Data], bool]:
+        """The arrays of the request's problem, and whether to compare them on the device."""
+        header, blobs = self._store[self._header["data"]]
+        arrays, data = p.decoder(p.Arrays)(header["value"]), {}
+        for held in arrays.held:
+            before, after = (
+                None if at is None else blobs[at].view(held.dtype).reshape(held.shape)
+                for at in (held.initial, held.expected)
+            )
+            data[held.name] = Data(before, after, held.tolerance, held.poison)
+        return data, arrays.resident
+
+    def _bench(self) -> Workbench:
+        if (key := self._header["data"]) not in self._benches:
+            data, resident = self._data()
+            self._benches[key] = Workbench(self._driver, data, self._scanner if resident else None)
+        return self._benches[key]
+
+    def _first_launch(self, build: _Build, runner: Runner) -> list[Handle]:
+        """It may have to compile first, so each part gets the right deadline."""
+        self._arm(Phase.JIT)
+        events = runner.enqueue()
+        self._driver.flush()
+        while self._profile.compiles_each_group and self._driver.status(events[-1]) > _RUNNING:
+            time.sleep(0.001)
+        self._arm(Phase.LAUNCH, 0.0 if build.warm or self._profile.compiles_each_group else 1.0)
+        finish(self._driver, events[-1])
+        self._arm(Phase.OPEN)
+        build.warm.add(runner.plan.local_sizes)
+        return events
+
+    def _warmed(self, task: p.Task) -> Runner:
+        """A config that has been checked before."""
+        build = self._build(task)
+        runner = self._bench().runner(build.program, task.plan)
+        if task.plan.local_sizes not in build.warm:
+            runner.restore()
+            self._first_launch(build, runner)
+        return runner
+
+    @singledispatchmethod
+    def _answer(self, request: p.Request[Any]) -> Any:
+        raise NotImplementedError(request)
+
+    @_answer.register
+    def _open(self, request: p.Open) -> None:
+        if request.prove:
+            self._arm(Phase.BUILD)
+            ceilings.prove(self._driver)
+
+    @_answer.register
+    def _ceilings(self, request: p.MeasureCeilings) -> ceilings.Ceilings:
+        self._arm(Phase.BUILD)
+        return ceilings.measure(self._driver, self._stopwatch, request.full)
+
+    @_answer.register
+    def _make(self, request: p.Build) -> p.Built:
+        build, plan = self._build(request.task), request.task.plan
+        resources = tuple(build.program.resources(step.kernel) for step in plan.steps)
+        start = time.perf_counter()
+        if request.share and not self._profile.compiles_each_group:
+            self._blobs = [self._driver.binary(self._builds.pop(request.task.build).program.handle)]
+        elif request.share and all(
+            plan.local_sizes
+        ):  # a small launch fills the driver's disk cache
+            build.program.check_limits(plan)
+            small = plan._replace(steps=tuple(map(self._shrunk, plan.steps)))
+            arrays = [Plain(self._driver, slot, None) for slot in plan.arrays]
+            self._first_launch(build, Runner(build.program, small, arrays))
+        return p.Built(resources, build.compile_ms, (time.perf_counter() - start) * 1e3)
+
+    def _shrunk(self, step: Step) -> Step:
+        """With the fewest work items that get the same code."""
+        least = self._profile.small_grid
+        pairs = zip(step.global_size, step.local_size or (), strict=True)
+        items = (group if count < least else -(-least // group) * group for count, group in pairs)
+        return step._replace(global_size=tuple(items))
+
+    @_answer.register
+    def _check(self, request: p.Check) -> p.Checked:
+        build, plan, bench = self._build(request.task), request.task.plan, self._bench()
+        build.program.check_limits(plan)
+        runner, start = bench.runner(build.program, plan), time.perf_counter()
+        # Most drivers may compile inside the time of a first launch.
+        warm = self._profile.compiles_each_group or plan.local_sizes in build.warm
+        bench.reset(runner, request.poison)
+        events = self._first_launch(build, runner)
+        bench.inspect(runner, compare=not request.outputs)
+        if request.outputs:
+            self._blobs = [array.read() for array in runner.arrays if array.slot.role in OUTPUTS]
+        time_ms = None
+        if request.timed:
+            first = self._stopwatch.span_ms(events) if warm and self._stopwatch.honest else 0.0
+            time_ms = self._time(runner, first, request.anchor)
+        spills = [build.program.resources(step.kernel).spill_bytes for step in plan.steps]
+        spilled = None if None in spills else sum(filter(None, spills))
+        spent = (time.perf_counter() - start) * 1e3
+        return p.Checked(build.compile_ms, spent, spilled, time_ms, self._drift)
+
+    def _time(self, runner: Runner, first: float, anchor: p.Anchor | None) -> float:
+        watch = self._stopwatch
+        if first < max(pacing.HOPELESS * (anchor.best_ms if anchor else 0), 1.0):
+            first = watch.sample(runner).kernel
+        if (batch := watch.batch_for(first)) > 1:
+            first = watch.sample(runner, batch).kernel
+        sample = partial(watch.steady_ms, runner, batch)
+        if not anchor:
+            self._drift = 1.0
+            return pacing.alone(first, sample)
+        beside = partial(
+            watch.steady_ms, self._warmed(anchor.task), watch.batch_for(anchor.time_ms)
+        )
+        time_ms, self._drift = pacing.measure(first, sample, beside, *anchor[1:], self._drift)
+        return time_ms
+
+    @_answer.register
+    def _simulate(self, request: p.Simulate) -> None:
+        build, plan, data = self._build(request.task), request.task.plan, self._data()[0]
+        arrays = [Plain(self._driver, slot, data.get(slot.name)) for slot in plan.arrays]
+        self._first_launch(build, Runner(build.program, plan, arrays))
+
+    @_answer.register
+    def _rounds(self, request: p.Rounds) -> list[list[float]]:
+        runners, watch = list(map(self._warmed, request.rivals)), self._stopwatch
+        batches, times = [1] * len(runners), [list[float]() for _ in runners]
+        rng = np.random.default_rng(request.seed)
+        for _ in range(request.count):
+            for at in rng.permutation(len(runners)):
+                time_ms = watch.steady_ms(runners[at], batches[at])
+                if not times[at] and (batch := watch.batch_for(time_ms)) > 1:
+                    batches[at], time_ms = batch, watch.steady_ms(runners[at], batch)
+                times[at].append(time_ms)
+        return times
+
+    @_answer.register
+    def _overhead(self, request: p.MeasureOverhead) -> p.Overhead:
+        runner, watch = self._warmed(request.task), self._stopwatch
+        batched = watch.steady_ms(runner, watch.batch_for(watch.steady_ms(runner, 1)))
+        trips = [watch.round_trip(runner) for _ in range(request.count)]
+        extra = median(trip.wall - (trip.kernel if watch.honest else batched) for trip in trips)
+        return p.Overhead(max(0.0, extra), bool(watch.honest))
+
+    @_answer.register
+    def _trace(self, request: p.Trace) -> list[list[int]]:
+        runner, stamps = self._warmed(request.task), []
+        self._stopwatch.steady_ms(runner, 1)
+        for _ in range(request.count):
+            runner.restore()
+            self._arm(Phase.LAUNCH)
+            queued, events = time.perf_counter_ns(), runner.enqueue()
+            finish(self._driver, events[-1])
+            stamps.append([queued, time.perf_counter_ns()])
+            if self._stopwatch.honest:
+                stamps[-1] += [
+                    *self._driver.stamps(events[0])[:3],
+                    self._driver.stamps(events[-1])[3],
+                ]
+        return stamps

@@ -1,0 +1,1 @@
+"""`bench`, `doctor`, `trace` and `db verify`: measuring again."""

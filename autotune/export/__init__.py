@@ -1,0 +1,1 @@
+"""Entries and trials as files for other programs."""

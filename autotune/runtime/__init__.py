@@ -1,0 +1,1 @@
+"""`lookup` and `load`. They import neither Optuna nor click."""

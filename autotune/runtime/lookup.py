@@ -1,0 +1,112 @@
+"""`lookup` and `load`: the tuned parameters, and the tuned kernel. No Optuna, no click."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from autotune.db import store
+from autotune.model.device import Device
+from autotune.model.plan import Plan
+from autotune.model.trial import Config, Size
+from autotune.paths import user_cache
+from autotune.runtime.choice import Choice, Chooser, Match
+from autotune.spec.criteria import digest
+from autotune.spec.planner import Planner
+from autotune.spec.read import SpecLike, read_spec
+
+
+class Tuned(NamedTuple):
+    """All that it takes to launch a kernel yourself."""
+
+    config: Config
+    options: list[str]
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None
+    match: Match
+    size: Size
+    source: str
+    """With its headers in place."""
+    launch: Plan
+    """The rest: each argument's shape or value, and Arm's batch settings."""
+    scalars: tuple[str, ...] = ()
+    """The scalars that the config is right for with other values than the spec's."""
+    cleared: tuple[str, ...] = ()
+    """The outputs that must be filled with zeros before each launch."""
+
+    def __repr__(self) -> str:
+        return f"Tuned({', '.join(f'{k}={v!r}' for k, v in self.as_json().items())})"
+
+    def as_json(self) -> dict[str, Any]:
+        cleared = {"cleared": self.cleared} if self.cleared else {}
+        return dict(zip(self._fields[:5], self, strict=False)) | cleared
+
+
+def tuned_as(planner: Planner, size: Size, choice: Choice) -> Tuned:
+    spec, plan = planner.spec, planner.plan(size, choice.config)
+    options, sizes = [*plan.options, *map(_include, spec.include_dirs)], plan.steps[0][2:]
+    return Tuned(choice.config, options, *sizes, choice.match, size, spec.source, plan, *choice[2:])
+
+
+def _include(folder: Path) -> str:
+    """PoCL finds no header in a quoted folder, so one that needs quotes is named by a link."""
+    import tempfile
+
+    awkward = re.compile(r"""[\s"'\\]""").search
+    if not awkward(str(folder)):
+        return f"-I{folder}"
+    user = getattr(os, "getuid", int)()  # Windows has 0 for each
+    for home in (user_cache() / "include", Path(tempfile.gettempdir(), f"autotune-{user}")):
+        link = home.absolute() / digest(str(folder))
+        if awkward(str(link)):
+            continue
+        with suppress(OSError):
+            home.mkdir(0o700, parents=True, exist_ok=True)
+            if home.lstat().st_uid == user:  # another user's link could lead anywhere
+                with suppress(FileExistsError):
+                    link.symlink_to(folder)
+                return f"-I{link}"
+    return f'-I"{folder}"'
+
+
+def lookup(
+    spec: SpecLike,
+    device: Any = None,
+    size: Mapping[str, Any] | None = None,
+    *,
+    db: store.PathLike | None = None,
+    strict: bool = False,
+) -> Tuned:
+    """The best known config for a size on a device.
+
+    `device` is a pyopencl device, queue or context; or an index, part of a name or None, as for
+    `--device`, which starts a worker to find it. `strict` raises unless the match is exact.
+    """
+    read = read_spec(spec)
+    size = read.size(size or {})
+    planner, roots = Planner(read, device_of(device)), store.locate(db, read.folder)
+    return tuned_as(planner, size, next(Chooser(planner, size, roots).choices(strict)))
+
+
+def device_of(device: Any) -> Device:
+    """The device as plain data, made ready for this process to build on."""
+    if isinstance(device, Device):
+        return device
+    if device is None or isinstance(device, str | int):
+        from autotune.backend.connection import connect
+
+        with connect(device) as connection:
+            found = connection.device
+    else:
+        from autotune.backend.opencl.discover import described
+
+        found = described(device)
+    if found.profile.needs_cpu_name:
+        from autotune.backend.opencl import pocl
+
+        pocl.prepare(found)
+    return found

@@ -1,0 +1,239 @@
+"""Configs to trials on real devices: builds in a pool, checks and timing in one worker each."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from typing import Any
+
+from autotune.backend.connection import Connection, Pool
+from autotune.backend.protocol import Anchor, Build, Built, Checked, Task
+from autotune.clock import Expired
+from autotune.model.failure import Failure, Status
+from autotune.model.trial import Config, Trial
+from autotune.verify.problem import Problem
+
+_DEPTH = 16
+_NEW_ANCHOR = 1.5
+"""A config this much faster than the anchor takes its place, so that anchors stay cheap."""
+_PRECOMPILE_S = 0.25
+
+
+@dataclass
+class _Order:
+    config: Config
+    task: Task
+    compile_ms: float = 0.0
+    bench_ms: float = 0.0
+    since: float = 0.0
+    repeated: bool = False
+
+
+class _Lane:
+    """The configs on their way through one device: waiting, building, ready, running, done."""
+
+    def __init__(self, connection: Connection, owner: DeviceEvaluator) -> None:
+        self.connection, self._owner = connection, owner
+        self.waiting: list[_Order] = []
+        self.building: dict[object, tuple[Future[Built], list[_Order]]] = {}
+        self.ready: deque[_Order] = deque()
+        self.running: deque[tuple[Future[Checked], _Order]] = deque()
+        self.done: list[Trial] = []
+        self._broken: dict[str, Failure] = {}
+        self._last_end = 0.0
+
+    @property
+    def load(self) -> int:
+        return len(self.waiting) + len(self.building) + len(self.ready) + len(self.running)
+
+    def futures(self) -> list[Future[Any]]:
+        return [future for future, _ in self.building.values()] + [
+            future for future, _ in self.running
+        ][:1]
+
+    def advance(self) -> None:
+        for key in [key for key, (future, _) in self.building.items() if future.done()]:
+            self._built(*self.building.pop(key))
+        while self.running and self.running[0][0].done():
+            self._ran(*self.running.popleft())
+        # On a CPU, building and timing would share the cores, so they take turns.
+        cpu = self.connection.device.is_cpu
+        if self.waiting and not (cpu and (self.ready or self.running)):
+            self._build()
+        room = (not self.building) - len(self.running) if cpu else _DEPTH - len(self.running)
+        if orders := [self.ready.popleft() for _ in range(min(room, len(self.ready)))]:
+            self._owner.on_launch([order.config for order in orders])
+            for order in orders:
+                order.since = time.perf_counter()
+                self.running.append((self._owner.start(self.connection, order.task), order))
+
+    def _build(self) -> None:
+        orders, self.waiting = self.waiting, []
+        connection = self.connection
+        each_local = connection.device.profile.compiles_each_group
+        alone = (
+            len(orders) == 1
+            and not self.load
+            and (connection.device.is_cpu or not connection.builds)
+        )
+        if each_local and not alone:
+            self._owner.on_launch([order.config for order in orders])
+        for order in orders:
+            build = order.task.build
+            key = (build, order.task.plan.local_sizes) if each_local else build
+            if build in self._broken:
+                self._finish(order, Trial.failed(order.config, self._broken[build]))
+            elif alone or (build in connection.builds and not each_local):
+                self.ready.append(order)
+            elif key in self.building:
+                self.building[key][1].append(order)
+            else:
+                order.since = time.perf_counter()
+                future = connection.submit(
+                    Build(order.task, share=True), None, Pool.BUILD, launch=_PRECOMPILE_S
+                )
+                self.building[key] = future, [order]
+
+    def _built(self, future: Future[Built], orders: list[_Order]) -> None:
+        first = orders[0]
+        try:
+            reply = future.result()
+            first.compile_ms = reply.compile_ms * (first.task.build not in self.connection.builds)
+            first.bench_ms = reply.jit_ms
+        except Failure as failure:
+            first.compile_ms = (time.perf_counter() - first.since) * 1e3
+            # A builder's launch has no real data, so its failing says nothing about the config.
+            if failure.build_failed:
+                for order in orders:
+                    self._fail(order, failure)
+                return
+        self.connection.note_built(first.task)
+        self.ready += orders
+
+    def _ran(self, future: Future[Checked], order: _Order) -> None:
+        began, self._last_end = max(order.since, self._last_end), time.perf_counter()
+        try:
+            reply = future.result()
+            self._owner.problem.judge(order.config, reply)
+        except Failure as failure:
+            order.bench_ms += (self._last_end - began) * 1e3
+            self._fail(order, failure)
+            return
+        if order.task.build not in self.connection.builds:
+            order.compile_ms += reply.compile_ms
+            self.connection.note_built(order.task)
+        order.bench_ms += reply.bench_ms
+        trial = Trial(order.config, Status.CORRECT, reply.time_ms, drift=reply.drift)
+        self._finish(order, replace(trial, spill_bytes=reply.spill_bytes))
+
+    def _fail(self, order: _Order, failure: Failure) -> None:
+        # One timeout may be a busy machine's, and a mismatch may be only rounding.
+        unlucky = failure.status == Status.TIMEOUT and not order.repeated
+        if unlucky or self._owner.problem.may_excuse(failure):
+            order.repeated |= unlucky
+            self.ready.appendleft(order)
+            return
+        if failure.build_failed:
+            self._broken[order.task.build] = failure
+        else:
+            self.connection.note_built(order.task)
+        self._finish(order, Trial.failed(order.config, failure))
+
+    def _finish(self, order: _Order, trial: Trial) -> None:
+        trial = replace(trial, compile_ms=order.compile_ms, bench_ms=order.bench_ms)
+        self._owner.learn(trial)
+        self._owner.on_trial(trial)
+        self.done.append(trial)
+
+
+class DeviceEvaluator:
+    """The `Evaluator` for identical devices. An anchor puts all their times on one scale."""
+
+    def __init__(
+        self,
+        connections: Sequence[Connection],
+        problem: Problem,
+        on_launch: Callable[[list[Config]], None],
+        on_trial: Callable[[Trial], None],
+        stop: Expired,
+    ) -> None:
+        self._stop = stop
+        self.problem, self.on_launch, self.on_trial = problem, on_launch, on_trial
+        self._lanes = [_Lane(connection, self) for connection in connections]
+        self._began = time.perf_counter()
+        self._anchor: tuple[Task, float] | None = None
+        self.best_ms: float | None = None
+
+    @property
+    def builders(self) -> int:
+        # A CPU's batch waits for its slowest build, so it gets two for each core.
+        return sum(
+            lane.connection.builders * (1 + lane.connection.device.is_cpu) for lane in self._lanes
+        )
+
+    @property
+    def depth(self) -> int:
+        return sum(_DEPTH * (not lane.connection.device.is_cpu) for lane in self._lanes)
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._began
+
+    def learn(self, trial: Trial) -> None:
+        """Take note of a trial, which may be from an earlier run."""
+        if trial.time_ms:
+            self.best_ms = min(self.best_ms or trial.time_ms, trial.time_ms)
+            if not self._anchor or trial.time_ms * _NEW_ANCHOR < self._anchor[1]:
+                self._anchor = (
+                    self.problem.task(trial.config),
+                    trial.time_ms,
+                )
+
+    def start(self, connection: Connection, task: Task) -> Future[Checked]:
+        anchor = self._anchor and Anchor(*self._anchor, self.best_ms or 0.0)
+        request = replace(self.problem.request(task), timed=True, anchor=anchor)
+        return connection.submit(request, self.problem.item)
+
+    def submit(self, configs: Sequence[Config]) -> None:
+        for config in configs:
+            task = self.problem.task(config)
+            for lane in self._lanes[1:]:  # each connection keeps the sources of its own tasks
+                lane.connection.task(self.problem.planner.spec.source, task.plan)
+            lane = min(self._lanes, key=lambda lane: _cost(lane, task))
+            lane.waiting.append(_Order(config, task))
+        for lane in self._lanes:
+            lane.advance()
+
+    def collect(self) -> list[Trial]:
+        while True:
+            done: list[Trial] = []
+            for lane in self._lanes:
+                lane.advance()
+                # A CPU's trials are held back to the end of their batch, to keep the search still.
+                if not (lane.connection.device.is_cpu and lane.load):
+                    done, lane.done = done + lane.done, []
+            futures = [future for lane in self._lanes for future in lane.futures()]
+            if done or not futures:
+                return done
+            self._lanes[0].connection.wait(futures, self._stop)
+
+    def abandon(self) -> None:
+        """Drop whatever is in flight."""
+        for lane in self._lanes:
+            if lane.building:
+                lane.connection.cancel(Pool.BUILD)
+            if lane.running:
+                lane.connection.cancel(Pool.RUN)
+        self._lanes = [_Lane(lane.connection, self) for lane in self._lanes]
+
+
+def _cost(lane: _Lane, task: Task) -> tuple[bool, int]:
+    """A GPU that has the build, or is making it, is the cheapest; else the least busy device."""
+    known = (
+        task.build in lane.connection.builds
+        or task.build in lane.building
+        or any(o.task.build == task.build for o in lane.waiting)
+    )
+    return lane.connection.device.is_cpu or not known, lane.load

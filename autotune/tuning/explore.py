@@ -1,0 +1,192 @@
+"""The trials of one job: those of earlier runs, the baseline, and the search."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from autotune.backend.connection import Connection, Interrupted
+from autotune.model.failure import Failure, Status
+from autotune.model.trial import Config, Trial, key_of
+from autotune.search import OUT_OF_REACH, Stop
+from autotune.spec.space import Space
+from autotune.tuning.evaluator import DeviceEvaluator
+from autotune.tuning.journal import Journal, study_name
+from autotune.verify.problem import Problem
+
+_CPU_SEARCH_S, _GPU_SEARCH_S = 30.0, 18.0
+"""The default length of a search, unless slow launches or builds call for more."""
+_MAX_DEFAULT_S = 600.0
+_SAME_FAILURES = 8
+_MAX_BUILDS = 1000
+_FOREIGN_LEADERS = 20
+
+
+@dataclass(frozen=True)
+class Settings:
+    strategy: Any = "auto"
+    """A name, or an Optuna sampler."""
+    trials: int | None = None
+    seconds: float | None = None
+    timeout: float | None = None
+    seed: int = 0
+    storage: str | None = None
+    fresh: bool = False
+
+
+class Exploration:
+    """`on_trial` is told the trials so far and the best time."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        connections: Sequence[Connection],
+        journal: Journal,
+        settings: Settings,
+        on_trial: Callable[[Sequence[Trial], float | None], None],
+    ) -> None:
+        self._problem, self._connections, self._journal = problem, connections, journal
+        self._settings, self._clock, self._on_trial = settings, problem.setup.clock, on_trial
+        self._searching = False
+        self._evaluator = DeviceEvaluator(
+            connections, problem, journal.launching, self._record, self._must_stop
+        )
+        self.trials = [trial for trial in journal.trials.values() if self._allows(trial.config)]
+        """In the order tried."""
+        self.notes: list[str] = []
+        self.resumed = len(self.trials)
+        self._places = {key_of(trial.config): at for at, trial in enumerate(self.trials)}
+        self._spent = len(journal.unfinished & self._places.keys())
+        self._foreign: list[Trial] = []
+        self._launch_s = self._build_s = 0.0
+        for trial in self.trials:
+            self._learn(trial)
+            self._evaluator.learn(trial)
+
+    def _must_stop(self) -> bool:
+        """Whether to give up the trials in flight. The first ones always get their time."""
+        return self._clock.interrupted() or (self._searching and self._clock.left() < 0)
+
+    def _allows(self, config: Config) -> bool:
+        planner, size = self._problem.planner, self._problem.size
+        return planner.admit(config) == config and not planner.broken_rule(size, config)
+
+    def _record(self, trial: Trial) -> None:
+        self._places[key_of(trial.config)] = len(self.trials)
+        self.trials.append(trial)
+        self._spent += 1
+        self._journal.add(trial)
+        self._learn(trial)
+        self._on_trial(self.trials, self._evaluator.best_ms)
+
+    def _learn(self, trial: Trial) -> None:
+        """Deadlines follow the baseline, or else the first correct config."""
+        if trial.time_ms and not self._launch_s:
+            self._launch_s, self._build_s = trial.time_ms / 1e3, trial.compile_ms / 1e3
+            for connection in self._connections:
+                connection.expect(self._launch_s, self._build_s)
+
+    def run(
+        self,
+        space: Space,
+        first: Sequence[Config],
+        warm_starts: Sequence[Sequence[Config]],
+        end: float | None,
+    ) -> Stop:
+        """Try `first`, then search until `end` on the monotonic clock. Returns why it stopped."""
+        try:
+            # One at a time, so that a config which takes the machine down is known.
+            for config in (*first, *self._journal.suspects()):
+                if self._clock.interrupted() and self.trials:
+                    raise Interrupted
+                if key_of(config) not in self._places and self._allows(config):
+                    self._try_alone(config)
+            self._searching = True
+            return self._search(space, warm_starts, end)
+        except Interrupted:
+            return Stop.INTERRUPTED
+        finally:
+            self._evaluator.abandon()
+            self._journal.landed()
+
+    def _try_alone(self, config: Config) -> None:
+        if self._journal.condemned(config):
+            self._record(Trial(config, Status.CRASH, message="the run died twice while this ran"))
+        else:
+            self._evaluator.submit([config])
+            self._evaluator.collect()
+
+    def _seconds(self, end: float | None) -> float | None:
+        """The limit on the evaluator's clock."""
+        connection, settings = self._connections[0], self._settings
+        if end is not None:
+            # The final launches the baseline three times at least.
+            return self._evaluator.elapsed() + end - time.monotonic() - 3 * self._launch_s
+        if settings.trials or settings.strategy == "exhaustive":
+            return None
+        needed = min(
+            max(50 * self._launch_s, 40 * self._build_s / connection.builders), _MAX_DEFAULT_S
+        )
+        return max(_CPU_SEARCH_S if connection.device.is_cpu else _GPU_SEARCH_S, needed)
+
+    def _search(
+        self, space: Space, warm_starts: Sequence[Sequence[Config]], end: float | None
+    ) -> Stop:
+        from autotune.search.study import Budget, Search
+
+        problem, connection, settings = self._problem, self._connections[0], self._settings
+        builds = space.one_per_build(_MAX_BUILDS)
+        inherited = builds if len(connection.builds) > self._spent else []  # from an earlier size
+        left = settings.trials and max(0, settings.trials - self._spent)
+        search = Search(
+            space,
+            self._evaluator,
+            Budget(settings.strategy, left, self._seconds(end), settings.seed),
+            earlier=list(self.trials),
+            warm_starts=warm_starts,
+            built=[
+                config for config in inherited if problem.task(config).build in connection.builds
+            ],
+            storage=settings.storage,
+            name=study_name(problem.planner, problem.size),
+            cancelled=self._clock.interrupted,
+        )
+        with closing(search.run()) as steps, suppress(Interrupted):
+            for _ in steps:
+                if not self._launch_s and self._all_fail_alike(len(builds)):
+                    return Stop.SAME_FAILURES
+        self._foreign = sorted(
+            (t for t in search.others() if t.time_ms), key=lambda t: t.time_ms or 0
+        )
+        self.notes += [OUT_OF_REACH] * search.out_of_reach
+        late = search.stopped is Stop.INTERRUPTED and not self._clock.interrupted()
+        return Stop.TIME_LIMIT if late else search.stopped
+
+    def _all_fail_alike(self, builds: int) -> bool:
+        """It takes several builds, or one bad value of a param would end the run."""
+        failed = [trial for trial in self.trials if trial.status != Status.REFUSED]
+        if len(failed) < _SAME_FAILURES or len({trial.status for trial in failed}) > 1:
+            return False
+        planner, size = self._problem.planner, self._problem.size
+        return len({planner.options(size, t.config) for t in failed}) >= min(builds, _SAME_FAILURES)
+
+    def entrants(self) -> list[Trial]:
+        """For the final: our trials, and the best of other machines on a shared study."""
+        foreign = self._foreign[:_FOREIGN_LEADERS]
+        return self.trials + [
+            t for t in foreign if key_of(t.config) not in self._places and self._allows(t.config)
+        ]
+
+    def disqualify(self, config: Config, failure: Failure) -> None:
+        self._journal.add(trial := Trial.failed(config, failure))
+        if (place := self._places.get(key_of(config))) is not None:
+            self.trials[place] = trial
+
+    def listed(self) -> tuple[list[Trial], int]:
+        """No more trials than were asked for, leaving out the oldest; and how many are resumed."""
+        limit = self._settings.trials or len(self.trials)
+        surplus = min(max(0, len(self.trials) - limit), self.resumed)
+        return self.trials[surplus : surplus + limit], self.resumed - surplus

@@ -1,0 +1,204 @@
+"""One job: a spec at one size, on one or several identical devices, in stages."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from threading import Event
+from typing import NamedTuple
+
+from autotune.backend.connection import Connection, Interrupted, Pool
+from autotune.backend.protocol import Build, MeasureOverhead, Open
+from autotune.clock import Clock
+from autotune.db import find
+from autotune.model.failure import Failure
+from autotune.model.trial import Config, Size, Trial
+from autotune.spec.criteria import note_reads
+from autotune.spec.planner import Planner
+from autotune.spec.space import Space, default_config, make_space
+from autotune.tuning.explore import Exploration, Settings
+from autotune.tuning.families import Families
+from autotune.tuning.journal import Journal, journal_path
+from autotune.tuning.keep import Found, keep
+from autotune.tuning.lint import lint, with_required_group
+from autotune.tuning.loan import Loan, choose_loan
+from autotune.tuning.result import Result, Timed
+from autotune.tuning.winner import Winner, choose_winner
+from autotune.verify.examiner import Examiner
+from autotune.verify.functions import TooSlowError
+from autotune.verify.problem import GRACE_S, PATIENCE_S, Problem, make_problem
+from autotune.verify.room import check_room
+from autotune.verify.sample import Data
+from autotune.verify.sanitizer import Sanitizer
+from autotune.verify.setup import Setup, open_setup
+
+_FINAL_S, _HURRIED_FINAL_S = 3.0, 0.5
+_CHECKS_S = 5.0
+"""About what the winner's checks take, beyond the reference."""
+
+
+@dataclass(frozen=True)
+class Job:
+    planner: Planner
+    size: Size
+    connections: Sequence[Connection]
+    roots: Sequence[Path]
+    settings: Settings
+    sanitizer: Sanitizer
+    clock: Clock
+    tell: Callable[[str, Sequence[Trial], float | None], None]
+    """Told the step that it is at, its trials so far, and the best time."""
+
+
+class Prepared(NamedTuple):
+    planner: Planner
+    space: Space
+    default: Config
+    stored: Config | None
+    cleared: tuple[str, ...]
+    """The outputs that the kernel expects zeros in."""
+
+
+def run_stages(job: Job) -> Result:
+    """Ctrl-C ends the search. The best so far still gets its final and its checks."""
+    began, before = time.monotonic(), find.own_records(job.planner, job.roots[:1])
+    for connection in job.connections:
+        connection.begin(job.planner.spec.hints, job.settings.timeout)
+    with open_setup(job.connections[0], job.planner, job.clock) as setup:
+        prepared = prepare(job)
+        result, found = attempt(job, prepared, setup)
+        if not found.winner and found.cleared != prepared.cleared:
+            result, found = attempt(job, prepared._replace(cleared=found.cleared), setup)
+    result = keep(result, prepared.planner, job.roots[0], found, before)
+    return replace(result, seconds=time.monotonic() - began)
+
+
+def prepare(job: Job) -> Prepared:
+    """Refuse what cannot be tuned, and start on what can go on while the reference is computed."""
+    first, size = job.connections[0], job.size
+    job.planner.check_size(size)
+    planner = with_required_group(first, job.planner, size)
+    check_room(first, planner, size, default := default_config(planner, size))
+    space = make_space(planner, size, job.settings.seed)
+    lint(first, planner, size, default)
+    job.tell("computing the reference", [], None)
+    first.submit(Build(first.task(planner.spec.source, planner.plan(size, default))))
+    for gpu in (each for each in job.connections if not (each.device.is_cpu or each.builds)):
+        for _ in space.one_per_build(gpu.builders):
+            gpu.submit(Open(), pool=Pool.BUILD)
+    if not first.device.is_cpu:
+        first.submit(Open(), pool=Pool.FRESH)
+    records = find.own_records(planner, job.roots)
+    cleared = next((entry.cleared for entry in records.entries if entry.cleared), ())
+    return Prepared(planner, space, default, next(records.stored_at(size), None), cleared)
+
+
+def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
+    """Search, choose a winner, and choose what to lend."""
+    planner, settings, clock = prepared.planner.clearing(prepared.cleared), job.settings, job.clock
+    _, space, default, stored, cleared = prepared
+    with ExitStack() as stack:
+        examiner = stack.enter_context(pose(job, replace(setup, planner=planner), default))
+        problem, path = examiner.problem, journal_path(planner, job.size, job.roots[0])
+        journal = stack.enter_context(closing(Journal(path, settings.timeout)))
+        if settings.fresh or (journal.ended and stored is None):
+            journal.forget()
+        final_s, end = _FINAL_S, None
+        if settings.seconds:
+            final_s = min(_FINAL_S, 0.1 * settings.seconds)
+            after = min(final_s + _CHECKS_S + problem.seconds, 0.5 * settings.seconds)
+            end = time.monotonic() + clock.left() - after
+        search = Exploration(
+            problem, job.connections, journal, settings, partial(job.tell, "searching")
+        )
+        first = [default] if stored is None else [default, stored]
+        stopped = search.run(space, first, find.warm_starts(planner, job.size, job.roots), end)
+
+        job.tell("final", search.trials, None)
+        final_s, loan = _HURRIED_FINAL_S if clock.interrupted() else final_s, Loan()
+        families = Families(problem, examiner, entrants := search.entrants())
+        if winner := choose_winner(families, entrants, default, stored, final_s, search.disqualify):
+            job.tell("trying other sizes", search.trials, winner.outcome.time_ms)
+            loan = choose_loan(families, winner.ranking, winner.baseline, journal)
+        if not clock.interrupted():
+            journal.end() if winner else journal.forget()
+            cleared = cleared or (
+                () if winner else examiner.unwritten_zeros(default, search.trials)
+            )
+        result = Result(
+            planner.spec.name,
+            planner.device,
+            job.size,
+            *search.listed(),
+            stopped,
+            settings.strategy,
+        )
+        result.notes.extend(search.notes)
+        found = Found(
+            job.size,
+            default,
+            search.trials,
+            families.faulty,
+            winner,
+            loan,
+            cleared,
+            clock.interrupted(),
+        )
+        return (_measured(result, problem, winner, loan) if winner else result), found
+
+
+@contextmanager
+def pose(job: Job, setup: Setup, default: Config) -> Iterator[Examiner]:
+    """The problem to search on, and a second one with other inputs for the winner."""
+    clock, size, seed, ended = job.clock, job.size, job.settings.seed, Event()
+    allowed = clock.allow(GRACE_S, PATIENCE_S)
+    try:
+        problem = make_problem(
+            setup, size, default, Data(seed), lambda: clock.interrupted() or allowed(), True
+        )
+    except TooSlowError as error:
+        raise Interrupted if clock.interrupted() else error from None
+    note_reads(job.planner.spec, setup.functions.files)
+
+    @cache
+    def fresh() -> Problem:
+        limit = clock.allow(2.0, GRACE_S + 10 * problem.seconds)
+        made = make_problem(
+            setup, size, default, Data(seed + 1000), lambda: ended.is_set() or limit()
+        )
+        return stack.enter_context(closing(made))
+
+    with closing(problem), ExitStack() as stack, ThreadPoolExecutor(2) as background:
+        get: Callable[[], Problem] = fresh
+        if setup.connection.remote or not setup.connection.device.is_cpu:  # our cores are free
+            background.submit(job.sanitizer.is_there)
+            get = background.submit(fresh).result
+        try:
+            yield stack.enter_context(closing(Examiner(problem, job.sanitizer, get)))
+        finally:
+            ended.set()
+
+
+def _measured(result: Result, problem: Problem, winner: Winner, loan: Loan) -> Result:
+    outcome = winner.outcome
+    gbs, gflops = problem.planner.rates(problem.size, outcome.config, outcome.time_ms)
+    with suppress(Failure):
+        request = MeasureOverhead(problem.task(outcome.config), 9 if outcome.time_ms < 20 else 1)
+        overhead = problem.setup.connection.call(request, problem.item)
+        result = replace(result, overhead_ms=overhead.overhead_ms, timer=overhead.timer)
+    return replace(
+        result,
+        best=Timed(outcome.config, outcome.time_ms),
+        baseline=Timed(winner.baseline, outcome.baseline_ms),
+        speedup=outcome.speedup,
+        interval=(outcome.ratio.low, outcome.ratio.high),
+        gbs=gbs,
+        gflops=gflops,
+        sanitizer=winner.findings.simulation.summary,
+        lend=loan.config,
+    )

@@ -1,0 +1,77 @@
+"""Choosing the config that an entry lends to other sizes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from autotune.clock import Expired
+from autotune.db.format import Coverage
+from autotune.model.failure import Failure
+from autotune.model.trial import Config
+from autotune.spec.space import default_config
+from autotune.tuning.families import Families
+from autotune.tuning.journal import Journal
+from autotune.verify.examiner import Findings
+from autotune.verify.lending import Prober, WrongAt
+
+_PROBING_S = 1.5, 15.0
+
+
+class Loan(NamedTuple):
+    config: Config | None = None
+    probed: Coverage = Coverage()
+    findings: Findings | None = None
+    refusal: str = ""
+    """Why the last config that was tried is not lent."""
+    default_probed: bool = False
+    wrong_default: WrongAt | None = None
+
+
+def choose_loan(
+    families: Families, ranking: Sequence[Config], baseline: Config, journal: Journal
+) -> Loan:
+    """The first of `ranking` that is right at other sizes too, and how the default fares there."""
+    problem, loan = families.problem, Loan()
+    prober = Prober(problem.setup, problem.size, problem.setup.clock.allow(*_PROBING_S))
+    for config in _candidates(families, ranking, baseline, prober.expired):
+        if journal.condemned(config, "probe"):
+            continue
+        journal.launching([config], "probe")
+        try:
+            if (probed := prober.coverage(config)) is not None:
+                families.examiner.check_for_lending(config)
+                findings = families.examine(config, baseline)
+                loan = Loan(config, probed, findings) if findings.complete else Loan()
+            break
+        except (WrongAt, Failure) as fault:
+            loan = Loan(refusal=str(fault))
+        finally:
+            journal.landed()
+    default = default_config(problem.planner, problem.size)
+    tried = loan.config == default and bool(loan.probed.reach)
+    if baseline == default and not (tried or prober.wrong_default):
+        tried = prober.try_default(default)
+    return loan._replace(default_probed=tried, wrong_default=prober.wrong_default)
+
+
+def _candidates(
+    families: Families, ranking: Sequence[Config], baseline: Config, expired: Expired
+) -> Iterator[Config]:
+    tries, padded = Counter[object](), families.problem.planner.padded
+    for config in ranking:
+        family = families.of(config)
+        if config != ranking[0] and family in families.faulty:
+            continue
+        # At another size, NULL is a local size that nobody has tried. Lend it only if one must.
+        if (
+            config != baseline
+            and None in config.values()
+            and (padded or family in families.failing)
+        ):
+            continue
+        # A family that fails twice most likely fails for its params, not its local size.
+        tries[family] += 1
+        if config == baseline or not (tries[family] > 2 or (len(tries) > 1 and expired())):
+            yield config

@@ -1,0 +1,140 @@
+"""From a search's trials to a winner that has passed every check."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from autotune.backend import protocol
+from autotune.backend.connection import Pool
+from autotune.errors import DeviceError
+from autotune.model.failure import Failure
+from autotune.model.measurement import Outcome
+from autotune.model.trial import Config, Trial, key_of
+from autotune.tuning.families import Families
+from autotune.tuning.final import Rounds, duel, rank
+from autotune.verify.examiner import Findings
+from autotune.verify.problem import Problem
+
+_FINALISTS = 10
+_IN_REACH = 1.6
+_CHANCES = 40
+_FINALS = 4
+"""How often a final is held while it fails and no config can be shown to be the cause."""
+_MODEST_GAIN = 1.25
+"""Where a build lies in memory can be worth 10%, so a gain below this must recur in a new worker."""
+_seeds = itertools.count()
+
+
+class Winner(NamedTuple):
+    outcome: Outcome
+    baseline: Config
+    """What it was measured against: the default, if that is correct."""
+    findings: Findings
+    ranking: list[Config]
+    """The winner, then the others that no fault is known in, fastest first."""
+
+
+@dataclass
+class _Fault(Exception):
+    config: Config
+    failure: Failure
+
+
+def timer_for(problem: Problem) -> Rounds:
+    def rounds(configs: Sequence[Config], count: int) -> list[list[float]]:
+        request = protocol.Rounds(tuple(map(problem.task, configs)), count, next(_seeds))
+        return list(map(list, problem.setup.connection.call(request, problem.item)))
+
+    return rounds
+
+
+def choose_winner(
+    families: Families,
+    trials: Sequence[Trial],
+    default: Config,
+    stored: Config | None,
+    budget_s: float,
+    disqualify: Callable[[Config, Failure], None],
+) -> Winner | None:
+    """Hold finals until one's winner passes. `trials` are in the order tried."""
+    field = list({key_of(trial.config): trial for trial in trials if trial.time_ms}.values())
+    # If every config is faulty, a few of each family must be enough to show it.
+    chances = max(2, _CHANCES // max(1, len({families.of(trial.config) for trial in field})))
+    faults = Counter[object]()
+    while field:
+        clean = [trial for trial in field if families.of(trial.config) not in families.faulty]
+        try:
+            return _final(
+                families, clean or field, default, stored, budget_s * 0.7 ** faults.total()
+            )
+        except _Fault as fault:
+            disqualify(fault.config, fault.failure)
+            faults[families.of(fault.config)] += 1
+            limit = chances if families.problem.setup.clock.left() > 0 else 1
+            field = [
+                t
+                for t in field
+                if t.config != fault.config and faults[families.of(t.config)] < limit
+            ]
+    return None
+
+
+def _final(
+    families: Families, field: list[Trial], default: Config, stored: Config | None, budget_s: float
+) -> Winner:
+    by_time = sorted(field, key=lambda trial: trial.time_ms or 0)
+    eligible, limit = [t.config for t in by_time], _IN_REACH * (by_time[0].time_ms or 0)
+    baseline = default if default in eligible else field[0].config
+    leaders = [t.config for t in by_time[:_FINALISTS] if (t.time_ms or 0) <= limit]
+
+    def examine(config: Config) -> Findings:
+        try:
+            return families.examine(config, baseline)
+        except Failure as failure:
+            raise _Fault(config, failure) from None
+
+    if families.faulty:  # faults are about, so look before timing
+        examine(leaders[0])
+    holder = stored if stored in eligible else None
+    ranked, outcome = _time(families.problem, leaders, baseline, holder, budget_s * 500)
+    others = [config for config in ranked + eligible[len(leaders) :] if config != outcome.config]
+    return Winner(outcome, baseline, examine(outcome.config), [outcome.config, *others])
+
+
+def _time(
+    problem: Problem, leaders: list[Config], baseline: Config, stored: Config | None, half_ms: float
+) -> tuple[list[Config], Outcome]:
+    rounds = timer_for(problem)
+    for _ in range(_FINALS):
+        try:
+            ranked = rank(rounds, leaders, half_ms)
+            outcome = duel(rounds, ranked[0], baseline, stored, half_ms)
+            if 1 < outcome.speedup < _MODEST_GAIN:
+                problem.setup.connection.restart(Pool.RUN)
+                outcome = duel(rounds, ranked[0], baseline, stored, half_ms)
+        except Failure as failure:
+            last, half_ms = failure, half_ms / 3
+            _blame(rounds, [*leaders, baseline, *filter(None, [stored])])
+        else:
+            return ranked, outcome
+    raise DeviceError(
+        f"{problem.planner.spec.where}: the final failed {_FINALS} times, though no config "
+        f"fails alone ({last}); run it again when the device is steadier"
+    )
+
+
+def _blame(rounds: Rounds, configs: list[Config]) -> None:
+    """One of them failed while they were timed together. To blame is one that does so twice."""
+    for config in configs:
+        with suppress(Failure):
+            rounds([config], 5)
+            continue
+        try:
+            rounds([config], 5)
+        except Failure as failure:
+            raise _Fault(config, failure) from None

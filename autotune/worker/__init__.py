@@ -1,1 +1,0 @@
-"""The processes that touch the driver, and the link to them."""
