@@ -142,6 +142,7 @@ class _FullInliner(Inliner):
         self._fallback, self._settings, self._marked = fallback, settings, marked
         self._defined: dict[str, list[Macro]] = {}
         self.used: dict[Path, None] = {}
+        self.missing: dict[str, None] = {}
 
     def whole(self, text: str, folder: Path, base: Path) -> str:
         forced = [
@@ -195,11 +196,12 @@ class _FullInliner(Inliner):
                 )
             build = _Build(chosen, self._defined, self._settings)
             try:
-                header = self._find(_file_name(operand, build), folder, build)
+                header = self._find(name := _file_name(operand, build), folder, build)
             except _Fork as fork:
                 pending += [chosen | choice for choice in fork.choices]
                 continue
             if header or not build.lacks_macro:
+                self.missing |= {} if header else {name or operand: None}
                 tests.setdefault(header, []).append(" && ".join(sorted(build.tests)))
         return tests
 
@@ -220,16 +222,16 @@ def inline_all(
     search: Sequence[Path],
     settings: Sequence[Sequence[Setting]],
     where: str,
-) -> tuple[str, list[Path]]:
-    """The text with every header that any build may read, and the further folders that had some."""
+) -> tuple[str, list[Path], tuple[str, ...]]:
+    """The text with every header that any build may read, the folders used, and the names not found."""
 
-    def attempt(marked: set[str]) -> tuple[str, list[Path]]:
+    def attempt(marked: set[str]) -> tuple[str, list[Path], tuple[str, ...]]:
         inliner = _FullInliner(search, (folder, base, Path()), settings, where, marked)
-        return inliner.whole(text, folder, base), [*inliner.used]
+        return inliner.whole(text, folder, base), [*inliner.used], (*inliner.missing,)
 
-    whole, used = attempt(set())
+    whole, used, missing = attempt(set())
     marked = set(re.findall(rf"{_MARK}(\w+)", whole))
-    return attempt(marked) if marked else (whole, used)
+    return attempt(marked) if marked else (whole, used, missing)
 
 
 def _file_name(operand: str, build: _Build) -> str:

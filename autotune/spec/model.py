@@ -80,6 +80,9 @@ class Spec(NamedTuple):
     """The params whose values are compiler flags rather than values of a macro."""
     earlier: tuple[str, ...] = ()
     """Other hashes under which stored entries for this spec may be, with the same meaning."""
+    missing_headers: tuple[str, ...] = ()
+    """The includes that were not found, even in code that no build reads. With any, `version` may
+    differ from what it is where they are found."""
 
     @property
     def folder(self) -> Path | None:

@@ -94,12 +94,13 @@ def make_spec(
     if re.search(r"#\s*include", whole) or options.forced_in([*words, *flags]):
         from autotune.spec.settings import with_all_headers
 
-        whole, used, picks = with_all_headers(spec, text, words, folder, base, search)
+        whole, used, missing, picks = with_all_headers(spec, text, words, folder, base, search)
         search += [place for place in used if place != folder]
         if whole != spec.source:
             data = {**data, "defines": {**(data.get("defines") or {}), **picks}}
             covered = _spec_of(data, name, where, file, whole, options.fixed_options(words, True))
             spec = covered._replace(earlier=(spec.version,))
+        spec = spec._replace(missing_headers=missing)
     earlier = (*spec.earlier, *filter(None, [_RELEASED.get(spec.version)]))
     return spec._replace(include_dirs=(folder, *search) if whole != text else (), earlier=earlier)
 

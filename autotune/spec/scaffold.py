@@ -128,7 +128,7 @@ def _arg_line(parameter: Parameter, code: str, sizes: list[str], local: str) -> 
 def scaffold(source: Path, kernel: str | None) -> tuple[Path, Path]:
     """Write the spec and the reference beside the source, and return their paths."""
     where = str(source)
-    whole, _ = inline_all(read_text(source, where), source.parent, source.parent, [], [], where)
+    whole, *_ = inline_all(read_text(source, where), source.parent, source.parent, [], [], where)
     code = without_comments(whole)
     stem = kernel or source.stem
     kernel, parameters = entry_point(code, kernel, where)

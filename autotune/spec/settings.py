@@ -21,8 +21,8 @@ from autotune.spec.scopes import scopes
 
 def with_all_headers(
     spec: Spec, text: str, words: Sequence[str], folder: Path, base: Path, search: Sequence[Path]
-) -> tuple[str, list[Path], dict[str, str]]:
-    """The source, the further folders that had headers, and the defines that pick among them."""
+) -> tuple[str, list[Path], tuple[str, ...], dict[str, str]]:
+    """What `inline_all` gives, and the defines that pick among the headers."""
     picks: dict[str, str] = {}
 
     def pick(expression: str, value: Value) -> str:
@@ -58,9 +58,9 @@ def with_all_headers(
             settings.append(valued(name, name, values))
     for name, define in spec.defines.items():
         settings.append(valued(name, define.canonical, dict.fromkeys(_outcomes(define, spec))))
-    whole, used = inline_all(text, folder, base, search, settings, f"{spec.where}: source")
+    whole, used, missing = inline_all(text, folder, base, search, settings, f"{spec.where}: source")
     needed = re.findall(r"AUTOTUNE_IF_\w+", whole)
-    return whole, used, {name: picks[name] for name in needed if name in picks}
+    return whole, used, missing, {name: picks[name] for name in needed if name in picks}
 
 
 def _c_name(dtype: str) -> str:

@@ -103,6 +103,8 @@ def test_the_source_holds_each_header_and_the_version_follows_it(
     unchanged = case in ("beside", "folder", "absent")
     assert ((spec.version, *spec.earlier) if unchanged else spec.earlier) == (released,)
 
+    assert spec.missing_headers == (("no.h", "NO") if case == "absent" else ())
+
     versions = [spec.version]
     for name, number in HEADERS.items():
         if number in numbers:
@@ -123,6 +125,16 @@ def test_a_flag_s_forced_header_is_in_the_source_and_not_in_the_build_s_options(
     assert spec.source.startswith(f'#if {name}\n#line 1 "f.h"\nint forced;')
     assert [test({"P": value}) for value in spec.params["P"]] == [0, 1]
     assert flag_words("-w -include f.h") == ["-w"]
+
+
+@pytest.mark.parametrize(
+    ("case", "name"),
+    [("folder", "f.h"), ("forced", "two/f.h"), ("flags", "f.h"), ("words", "one/f.h")],
+)
+def test_a_header_that_some_build_cannot_find_is_named(tmp_path, case, name):
+    path = write_case(tmp_path, case)
+    (tmp_path / ("spec/two/f.h" if case == "forced" else "spec/one/f.h")).unlink()
+    assert read_spec(path).missing_headers == (name,)
 
 
 def test_the_order_of_a_param_s_headers_leaves_the_version(tmp_path):

@@ -12,19 +12,19 @@ from autotune.model.device import Device
 from autotune.spec import diagram
 from autotune.spec.planner import Planner
 from autotune.spec.read import make_spec
-from autotune.spec.space import make_space
+from autotune.spec.space import default_config, make_space
 from tests.support.specs import ARGS
 
 MALI = Device(max_work_group_size=384, max_work_item_sizes=(256, 256, 256))
 
 
-def planner(source="kernel", **keys):
+def planner_of(source="kernel", **keys):
     data = {"kernel": "k", "global": ["n"], "args": ARGS, "sizes": [{"n": 1}]} | keys
     return Planner(make_spec(data, "k", "k", None, source, required=()), MALI)
 
 
-def configs(plan, n):
-    space = make_space(plan, {"n": n})
+def configs(planner, n):
+    space = make_space(planner, {"n": n})
     return [space.config(row) for row in space.rows]
 
 
@@ -34,8 +34,8 @@ def test_the_space_is_exactly_the_valid_configs(n, pad, cap):
         "params": {"A": [1, 2, 3], "B": [1, 5], "LOCAL_Y": [1, 2, 200, 300]},
         "global": ["n / A", 600],
     }
-    plan = planner(**keys, pad=pad, constraints=[f"A * B <= {cap}"])
-    space = make_space(plan, {"n": n})
+    planner = planner_of(**keys, pad=pad, constraints=[f"A * B <= {cap}"])
+    space = make_space(planner, {"n": n})
 
     def valid(a, b, x, y):
         if x is None or y is None:
@@ -50,9 +50,9 @@ def test_the_space_is_exactly_the_valid_configs(n, pad, cap):
 
 def test_odd_local_sizes_and_null_are_candidates():
     assert {None, 24, 96, 256} <= {
-        config["LOCAL_X"] for config in configs(planner(pad=True), 10**6)
+        config["LOCAL_X"] for config in configs(planner_of(pad=True), 10**6)
     }
-    assert {config["LOCAL_X"] for config in configs(planner(), 7 * 13)} == {None, 1, 7, 13, 91}
+    assert {config["LOCAL_X"] for config in configs(planner_of(), 7 * 13)} == {None, 1, 7, 13, 91}
 
 
 @pytest.mark.parametrize(
@@ -65,20 +65,22 @@ def test_odd_local_sizes_and_null_are_candidates():
     ],
 )
 def test_the_baseline_s_local_size(source, keys, baseline, options):
-    plan = planner(source, **keys)
-    config = plan.default({"n": 768})
-    assert (config["LOCAL_X"], plan.launch({"n": 768}, config).options) == (baseline, options)
+    planner = planner_of(source, **keys)
+    config = default_config(planner, {"n": 768})
+    assert (config["LOCAL_X"], planner.plan({"n": 768}, config).options) == (baseline, options)
 
 
 def test_local_memory_limits_the_space():
     scratch = {"name": "t", "role": "local", "dtype": "float4", "shape": ["LOCAL_X * 32"]}
-    assert max(c["LOCAL_X"] for c in configs(planner(args=[*ARGS, scratch], pad=True), 999)) == 64
+    assert (
+        max(c["LOCAL_X"] for c in configs(planner_of(args=[*ARGS, scratch], pad=True), 999)) == 64
+    )
 
 
 def test_a_vast_space_is_sampled():
     params = {f"P{index}": list(range(10)) for index in range(12)}
-    plan = planner(params=params, constraints=["P0 + P5 + P11 == 4"], local=[1])
-    space = make_space(plan, {"n": 8})
+    planner = planner_of(params=params, constraints=["P0 + P5 + P11 == 4"], local=[1])
+    space = make_space(planner, {"n": 8})
     assert len(space.rows) > 10_000 and (space.rows[:, [0, 5, 11]].sum(axis=1) == 4).all()
     other = space.rows[:2].copy()
     other[0, 1], other[1, 0] = 9, 9
@@ -106,24 +108,26 @@ def over(count, operator):
     ],
 )
 def test_a_sparse_space_is_listed_whole(params, constraint, count):
-    space = make_space(planner(params=params, constraints=[constraint], local=[1]), {"n": 8})
+    space = make_space(planner_of(params=params, constraints=[constraint], local=[1]), {"n": 8})
     assert space.allows is None and len({row.tobytes() for row in space.rows}) == count
 
 
 def test_a_vast_sparse_space_is_sampled_evenly():
-    plan = planner(params=numbered(24, range(16)), constraints=[over(24, "+") + "==12"], local=[1])
-    rows = make_space(plan, {"n": 8}).rows
+    planner = planner_of(
+        params=numbered(24, range(16)), constraints=[over(24, "+") + "==12"], local=[1]
+    )
+    rows = make_space(planner, {"n": 8}).rows
     assert (rows.sum(axis=1) == 12).all() and np.allclose(rows.mean(axis=0), 0.5, atol=0.02)
 
 
 def test_only_a_space_that_is_empty_is_called_so(monkeypatch):
     rule = f"({over(12, ' + ')}) * 2 == 91"
-    plan = planner(params=numbered(12, range(16)), constraints=[rule], local=[1])
+    planner = planner_of(params=numbered(12, range(16)), constraints=[rule], local=[1])
     with pytest.raises(SpecError, match="no config is left"):
-        make_space(plan, {"n": 8})
+        make_space(planner, {"n": 8})
     monkeypatch.setattr(diagram, "_WIDTHS", (16,))
     with pytest.raises(SpecError, match="too large to list"):
-        make_space(plan, {"n": 8})
+        make_space(planner, {"n": 8})
 
 
 def combined(parts, *operators):
@@ -150,11 +154,11 @@ RULES = st.recursive(
 @given(rule=RULES)
 def test_the_diagram_finds_what_testing_every_row_does(rule):
     params = {"A": [-2, 0, 1, 3], "B": [1, 2, 4], "C": [0.5, 2], "W": ["a", "b"]}
-    plan = planner(params=params, constraints=[rule])
+    planner = planner_of(params=params, constraints=[rule])
 
     def found():
         try:
-            return sorted(map(str, configs(plan, 4)))
+            return sorted(map(str, configs(planner, 4)))
         except SpecError:
             return []
 
