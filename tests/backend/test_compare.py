@@ -1,5 +1,4 @@
 import numpy as np
-import pyopencl as cl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +6,7 @@ from hypothesis import strategies as st
 from autotune.backend.bench.arrays import Data, Resident
 from autotune.backend.bench.compare import mismatch, poison_for, tolerance_for
 from autotune.backend.bench.scan import CLEAN, Scanner
+from autotune.backend.opencl.pyopencl_driver import PyOpenCL
 from autotune.model.failure import Failure
 from autotune.model.plan import Slot
 
@@ -57,8 +57,13 @@ def test_poison_never_passes(want):
 
 
 @pytest.fixture(scope="module")
-def scanner(queue, device):
-    return Scanner(queue, device)
+def driver(queue):
+    return PyOpenCL(queue)
+
+
+@pytest.fixture(scope="module")
+def scanner(driver):
+    return Scanner(driver)
 
 
 @given(
@@ -68,16 +73,16 @@ def scanner(queue, device):
     value=st.sampled_from([0, 5, 1.00001, 1 + 1e-12, np.nan, np.inf]),
     special=st.sampled_from([1, np.nan, np.inf]),
 )
-def test_the_device_and_the_host_agree(queue, scanner, dtype, length, at, value, special):
+def test_the_device_and_the_host_agree(driver, scanner, dtype, length, at, value, special):
     want = np.ones(length, dtype)
     want[::3] = special if dtype in FLOATS else 1
     tolerance = tolerance_for(want, dtype, {})
     array = Resident(
-        queue, Slot("y", "out", dtype, (length,)), Data(None, want, tolerance, poison_for(want))
+        driver, Slot("y", "out", dtype, (length,)), Data(None, want, tolerance, poison_for(want))
     )
-    cl.enqueue_copy(queue, array.memory, want)
+    driver.write(array.memory, want)
     element = np.array([value if dtype in FLOATS else 5], dtype)
-    cl.enqueue_copy(queue, array.whole, element, dst_offset=array.guard + at * want.itemsize)
+    driver.write(array.whole, element, array.guard + at * want.itemsize)
     array.scan(scanner)
     (chunk,) = scanner.results()
     inside = 0 <= at < length

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import autotune
-from autotune.backend.connection import Deadlines, connect
+from autotune.backend.connection import connect
 from autotune.db import merge
 from autotune.diagnose.bench import problem_on
 from autotune.model.failure import Failure
@@ -56,7 +56,7 @@ def test_a_hang_in_a_build_ends_at_its_deadline(tmp_path, standin):
         config = default_config(planner, spec.sizes[0])
         with problem_on(connection, planner, spec.sizes[0], config) as problem:
             with pytest.raises(Failure, match="the build took longer") as caught:
-                problem.check(config | {"FAULT": 2}, deadlines=Deadlines(build=0.5))
+                problem.check(config | {"FAULT": 2}, build=0.5)
             assert caught.value.status == "timeout"
             problem.check(config)
 
@@ -129,9 +129,6 @@ def test_register_allocation_is_only_for_a_build_from_source(tmp_path, standin):
     (result,) = autotune.tune(spec, strategy="exhaustive")
     assert not result.failures and standin("load")
     assert not any("register" in line for line in standin("load"))
-    with connect() as connection:
-        launch = autotune.lookup(spec, connection.device).launch
-    assert launch.without_arm() == launch._replace(options=("-DBAD=1",), batch_modifier=None)
 
 
 @pytest.mark.parametrize("limit", [48, 1])
@@ -158,10 +155,8 @@ def test_spaces_in_defines_and_folders(tmp_path, monkeypatch, device, other_driv
     (result,) = autotune.tune(spec, {"n": 64}, device=found[0], strategy="exhaustive")
     assert not result.failures
     code = f"""import autotune, numpy as np, pyopencl as cl
-from autotune.backend.opencl.discover import all_devices, make_ready
-from autotune.backend.connection import connect
-with connect({found[0]}) as connection:
-    tuned = autotune.lookup({str(spec)!r}, make_ready(connection.device), {{'n': 64}})
+from autotune.backend.opencl.discover import all_devices
+tuned = autotune.lookup({str(spec)!r}, {found[0]}, {{'n': 64}})
 context = cl.Context([all_devices()[{found[0]}]])
 for source in tuned.source, open({str(folder / "scale.cl")!r}).read():
     cl.Program(context, source).build(tuned.options)

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.backend import launchers as start
-from autotune.backend import wire
+from autotune.backend import launchers, wire
 from tests.support.faults import FAULTS
 from tests.support.processes import journal_of, marked_with, wait_until
 from tests.support.specs import cli, command, run_json, write_spec
@@ -89,7 +88,7 @@ def test_nothing_is_forwarded_whatever_the_ssh_config_says(board, tmp_path):
     with (board.folder / "config").open("a") as config:
         config.writelines(f"{wish} yes\n" for wish in wishes)
         config.write(f"ControlMaster auto\nControlPath {tmp_path}/shared\n")
-    words = start.over_ssh("board", "python3").command[:-1]
+    words = launchers.to("board").command[:-1]
     ssh = words[words.index("ssh") :]
     settings = subprocess.check_output(["ssh", "-G", *ssh[1:]], text=True)
     settings = dict(line.partition(" ")[::2] for line in settings.splitlines())

@@ -11,6 +11,7 @@ from scipy import ndimage
 import autotune
 from autotune.backend.bench.program import Program, bind, check_limits
 from autotune.backend.opencl.discover import all_devices, described
+from autotune.backend.opencl.pyopencl_driver import PyOpenCL
 from autotune.model.device import Device
 from autotune.model.plan import INPUTS
 from autotune.spec.planner import Planner
@@ -150,19 +151,19 @@ def _index(values, value):
 
 def run(queue, planner, size, config, inputs, skew=16):
     """Launch by hand, on host memory that is no more aligned than malloc's."""
-    spec, launch = planner.spec, planner.plan(size, config)
-    program = Program(queue, described(queue), spec.source, launch.options)
-    check_limits(launch, program.resources(spec.kernel), planner.device)
-    (output,) = (slot for slot in launch.slots if slot.role == "out")
+    spec, plan, driver = planner.spec, planner.plan(size, config), PyOpenCL(queue)
+    program, (step,) = Program(driver, spec.source, plan.options), plan.steps
+    check_limits(plan, step, program.resources(step.kernel), planner.device)
+    (output,) = (slot for slot in plan.slots if slot.role == "out")
     got = np.full(output.shape, 12345, output.dtype)
     buffers = {
         name: over_host(queue, skewed(array, skew)).data
         for name, array in (inputs | {output.name: got}).items()
     }
-    kernel = program.kernel(spec.kernel)
-    bind(kernel, launch, buffers)
-    cl.enqueue_nd_range_kernel(queue, kernel, launch.global_size, launch.local_size)
-    cl.enqueue_copy(queue, got, buffers[output.name])
+    kernel = program.kernel(step.kernel)
+    bind(driver, kernel, plan, step, buffers)
+    driver.launch(kernel, step.global_size, step.local_size)
+    driver.read(buffers[output.name], got)
     return spec.finish({output.name: got}, {}) if spec.finish else got
 
 
