@@ -18,7 +18,7 @@ from autotune.search.history import History, among
 from autotune.search.model import Doubles, Forecast, Model, scores
 from autotune.search.stopping import Patience
 from autotune.search.strategy import Random, Strategy, Want
-from autotune.spec.space import Rows
+from autotune.spec.rows import Rows
 
 _thread_pools = cache(ThreadpoolController)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from autotune.model.trial import Config
 from autotune.search import constants as c
 from autotune.search.history import History
-from autotune.spec.space import Rows
+from autotune.spec.rows import Rows
 
 
 class Candidates:

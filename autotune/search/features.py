@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from autotune.model.trial import Value
 from autotune.search import constants as c
 from autotune.search.history import History
-from autotune.spec.space import Rows
+from autotune.spec.rows import Rows
 
 Floats = NDArray[np.float32]
 _GROUP_OCTAVES = np.array(c.GROUP_OCTAVES, np.float32)

@@ -14,7 +14,7 @@ from autotune.search import Stop
 from autotune.search.convert import distributions, quiet_study
 from autotune.search.history import History
 from autotune.search.strategy import Random, Strategy, Want
-from autotune.spec.space import Rows
+from autotune.spec.rows import Rows
 
 _REDRAWS, _MAX_DRAWS = 8, 1024
 """A pick's draws before the nearest open config will do, and before the pick gives up."""

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.model.trial import Config, Trial, Value
-from autotune.spec.space import Rows, Space
+from autotune.spec.rows import Rows
+from autotune.spec.space import Space
 
 Keys = NDArray[np.uint64]
 Mask = NDArray[np.bool_]

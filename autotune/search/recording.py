@@ -21,7 +21,8 @@ from autotune.db.store import write_atomically
 from autotune.errors import SpecError
 from autotune.model.failure import Status
 from autotune.model.trial import Trial, Value
-from autotune.spec.space import Rows, Space
+from autotune.spec.rows import Rows
+from autotune.spec.space import Space
 
 MAX_BYTES = 512 << 20
 """The most text that a recording may unpack to: some ten million rows."""

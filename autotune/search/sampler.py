@@ -21,7 +21,8 @@ from autotune.search.convert import OUTCOME, Distributions, space_of
 from autotune.search.history import History
 from autotune.search.model import loss_scores
 from autotune.search.strategy import Strategy, Want
-from autotune.spec.space import Rows, Space
+from autotune.spec.rows import Rows
+from autotune.spec.space import Space
 
 _LOCK = threading.RLock()
 """For `n_jobs`. A lock in the sampler would keep it from being pickled."""

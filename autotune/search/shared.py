@@ -16,7 +16,7 @@ from autotune.search import storage
 from autotune.search.claims import Event, trial_of
 from autotune.search.convert import distributions, finished
 from autotune.search.history import History
-from autotune.spec.space import Rows
+from autotune.spec.rows import Rows
 
 OUTAGE_S = 20.0
 """How long a lost database is waited for before the search goes on alone."""

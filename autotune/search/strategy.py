@@ -9,7 +9,7 @@ import numpy as np
 
 from autotune.search import Stop
 from autotune.search.history import History
-from autotune.spec.space import Rows
+from autotune.spec.rows import Rows
 
 Want = Literal["new", "built", "any"]
 """What the evaluator has room for: a new build, a config of a finished build, or either."""

@@ -16,8 +16,7 @@ from autotune.errors import SpecError
 from autotune.model.trial import Config, Size, Value, show
 from autotune.spec.expr import Expr
 from autotune.spec.planner import Planner, number
-from autotune.spec.rows import CHUNK, MAX_LISTED, Axes, Factors, Found, Rule, joined, table
-from autotune.spec.rows import Rows as Rows
+from autotune.spec.rows import CHUNK, MAX_LISTED, Axes, Factors, Found, Rows, Rule, joined, table
 
 _MAX_TESTED = 40_000_000
 
