@@ -3,7 +3,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from tests.worker.test_drivers import SPACED
 
 import autotune
 from autotune import paths
@@ -11,6 +10,7 @@ from autotune.backend.connection import connect
 from autotune.db import merge
 from autotune.errors import SpecError
 from autotune.spec.read import read_spec
+from tests.backend.test_drivers import SPACED
 from tests.spec.test_expr import WORDS, random_expression
 from tests.support import drivers
 from tests.support.specs import ARGS, RIGHT, checked_entry, cli, entry, sheet, write_spec

@@ -10,8 +10,8 @@ import pytest
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import autotune
-from autotune import kernel as kernel_module
 from autotune.errors import CallError
+from autotune.runtime import kernel as kernel_module
 from autotune.spec.read import read_spec
 from tests.kernels.memory import over_host, skewed
 from tests.support.specs import ARGS, write_spec
@@ -255,7 +255,7 @@ EMPTY = [
 @pytest.fixture
 def no_builds(monkeypatch):
     monkeypatch.setattr(kernel_module, "Program", None)
-    monkeypatch.setattr(kernel_module, "choices", None)
+    monkeypatch.setattr(kernel_module, "Chooser", None)
 
 
 @pytest.mark.parametrize("on_device", [False, True])
