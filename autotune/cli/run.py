@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from contextlib import closing, redirect_stdout
 from pathlib import Path
@@ -173,7 +174,9 @@ def init(source: Path, kernel: str | None) -> None:
 @click.command()
 def schema() -> None:
     """Print the JSON Schema of a spec, for editors."""
-    click.echo((paths.PACKAGE / "spec" / "schema.json").read_text(), nl=False)
+    from autotune.spec.keys import SCHEMA
+
+    click.echo(json.dumps(SCHEMA, indent=2))
 
 
 COMMANDS = (run, lookup, replay, init, schema)

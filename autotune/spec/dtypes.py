@@ -40,6 +40,12 @@ def parse(text: str) -> tuple[str, int] | None:
     return parse_c(text)
 
 
+def c_name(dtype: str) -> str:
+    """OpenCL C's name for what `spell` gives."""
+    name, _, lanes = dtype.partition("x")
+    return C_NAMES[name] + lanes
+
+
 def spell(name: str, lanes: int) -> str:
     """The text that `parse` reads back as this type."""
     return name if lanes == 1 else f"{name}x{lanes}"

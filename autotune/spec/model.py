@@ -50,10 +50,6 @@ class Spec(NamedTuple):
     kernel: str
     source: str
     """With its headers in place."""
-    include_dirs: tuple[Path, ...]
-    """Where the headers were found, for people who build the original file."""
-    version: str
-    """A hash of the source, options and launch rules."""
     sizes: tuple[Size, ...]
     types: dict[str, tuple[str, ...]]
     params: dict[str, tuple[Value, ...]]
@@ -78,6 +74,10 @@ class Spec(NamedTuple):
     hints: dict[str, str]
     flags: frozenset[str] = frozenset()
     """The params whose values are compiler flags rather than values of a macro."""
+    include_dirs: tuple[Path, ...] = ()
+    """Where the headers were found, for people who build the original file."""
+    version: str = ""
+    """A hash of the source, options and launch rules."""
     earlier: tuple[str, ...] = ()
     """Other hashes under which stored entries for this spec may be, with the same meaning."""
     missing_headers: tuple[str, ...] = ()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from autotune.errors import SpecError
 from autotune.spec import dtypes
-from autotune.spec.headers import inline_all
+from autotune.spec.headers import Inliner, Setting
 from autotune.spec.model import LOCALS
 from autotune.spec.signature import Parameter, entry_point, resolve, role_of
 from autotune.spec.source import read_text, without_comments
@@ -128,8 +128,8 @@ def _arg_line(parameter: Parameter, code: str, sizes: list[str], local: str) -> 
 def scaffold(source: Path, kernel: str | None) -> tuple[Path, Path]:
     """Write the spec and the reference beside the source, and return their paths."""
     where = str(source)
-    whole, *_ = inline_all(read_text(source, where), source.parent, source.parent, [], [], where)
-    code = without_comments(whole)
+    inliner = Inliner([], where, [[Setting("1", {})]], (source.parent, Path()))
+    code = without_comments(inliner.inline(read_text(source, where), source.parent))
     stem = kernel or source.stem
     kernel, parameters = entry_point(code, kernel, where)
     spec, reference = (source.with_name(stem + suffix) for suffix in (".yaml", ".py"))

@@ -7,6 +7,8 @@ import itertools
 from collections.abc import Collection, Iterator
 from typing import Any
 
+import numpy as np
+
 from autotune.errors import SpecError
 from autotune.model.device import Device
 from autotune.spec.expr import Expr, Scope, truth
@@ -53,3 +55,16 @@ def _check_number(spec: Spec, part: Expr, words: set[str], guards: list[Expr], m
         except SpecError:
             if all(truth(guard(scope)) for guard in guards):
                 raise
+
+
+def launches_alike(spec: Spec, other: Spec) -> bool:
+    """Whether each valid config of a spec has the same global size in the other."""
+    grids = spec.local_size or (), spec.global_size, other.global_size
+    names = {name for grid in grids for part in grid for name in part.names}
+    rules = [rule for rule in spec.constraints if rule.names <= names]
+    for scope in scopes(spec, names):
+        groups, ours, theirs = (np.ceil([part(scope) for part in grid]) for grid in grids)
+        differs = (ours != theirs).any() and groups.all() and not (ours % groups).any()
+        if differs and all(truth(rule(scope)) for rule in rules):
+            return False
+    return True

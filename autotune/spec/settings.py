@@ -1,10 +1,9 @@
-"""A spec's source with the headers that its options, params, types and defines lead to."""
+"""What a spec's options, params, types and defines may tell the preprocessor."""
 
 from __future__ import annotations
 
 import ast
 import hashlib
-import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,16 +12,16 @@ from autotune.errors import SpecError
 from autotune.model.trial import Value
 from autotune.spec import dtypes, macros, options
 from autotune.spec.expr import Expr
-from autotune.spec.headers import Setting, inline_all
+from autotune.spec.headers import Setting
 from autotune.spec.macros import Macro
 from autotune.spec.model import Spec
 from autotune.spec.scopes import scopes
 
 
-def with_all_headers(
-    spec: Spec, text: str, words: Sequence[str], folder: Path, base: Path, search: Sequence[Path]
-) -> tuple[str, list[Path], tuple[str, ...], dict[str, str]]:
-    """What `inline_all` gives, and the defines that pick among the headers."""
+def settings_of(
+    spec: Spec, words: Sequence[str], roots: Sequence[Path]
+) -> tuple[list[list[Setting]], dict[str, str]]:
+    """The settings of each, and the defines that their tests use. Folders may be under any root."""
     picks: dict[str, str] = {}
 
     def pick(expression: str, value: Value) -> str:
@@ -44,28 +43,20 @@ def with_all_headers(
         for operand in options.operands(words, "-D"):
             name, equals, body = operand.partition("=")
             defined |= macros.definition(f"{name} {body if equals else 1}")
-        roots = (base, Path(), folder)
         folders = [root / name for root in roots for name in options.folders_in(words)]
         return Setting(test, defined, folders, options.forced_in(words))
 
     settings = [[flagged("1", words)]]
     for name, choices in spec.types.items():
-        settings.append([Setting(pick(name, c), {name: Macro(_c_name(c))}) for c in choices])
+        settings.append([Setting(pick(name, c), {name: Macro(dtypes.c_name(c))}) for c in choices])
     for name, values in spec.params.items():
         if name in spec.flags:
-            settings.append([flagged(pick(name, value), str(value).split()) for value in values])
+            settings.append([flagged(pick(name, v), options.split([str(v)], name)) for v in values])
         else:
             settings.append(valued(name, name, values))
     for name, define in spec.defines.items():
         settings.append(valued(name, define.canonical, dict.fromkeys(_outcomes(define, spec))))
-    whole, used, missing = inline_all(text, folder, base, search, settings, f"{spec.where}: source")
-    needed = re.findall(r"AUTOTUNE_IF_\w+", whole)
-    return whole, used, missing, {name: picks[name] for name in needed if name in picks}
-
-
-def _c_name(dtype: str) -> str:
-    name, lanes = dtypes.parse(dtype) or ("uint8", 1)
-    return dtypes.C_NAMES[name] + (str(lanes) if lanes > 1 else "")
+    return settings, picks
 
 
 def _outcomes(define: Expr, spec: Spec) -> Iterator[Value]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from autotune.errors import SpecError
@@ -61,14 +62,15 @@ def substitute(text: str, macros: dict[str, str]) -> str:
     return text
 
 
-def required_size(code: str, kernel: str, defined: set[str]) -> list[str] | None:
-    """The kernel's `reqd_work_group_size` as expressions over the `defined` names."""
-    for found in re.finditer(r"reqd_work_group_size\s*\(", code):
-        header = re.compile(r"[^{;]*").match(code, found.end())
-        if header and re.search(rf"\b{kernel}\s*\(", header[0]):
-            macros = {name: body for name, body in macros_in(code).items() if name not in defined}
-            parts = [substitute(part, macros) for part in split_arguments(code, found.end() - 1)]
-            parts = [re.sub(r"\b(\d+)[uUlL]+", r"\1", part).replace("/", "//") for part in parts]
-            if all(words_in(part) <= defined and "?" not in part for part in parts):
-                return parts
-    return None
+def required_size(
+    code: str, kernel: str, params: Collection[str], defines: Mapping[str, object]
+) -> list[str]:
+    """The kernel's `reqd_work_group_size` as a spec's expressions; empty if it is not that plain."""
+    given = {*params, *defines}
+    macros = {name: body for name, body in macros_in(code).items() if name not in given}
+    for found in re.finditer(rf"reqd_work_group_size\s*(?=\([^{{;]*\b{kernel}\s*\()", code):
+        parts = [substitute(part, macros) for part in split_arguments(code, found.end())]
+        parts = [re.sub(r"\b(\d+)[uUlL]+", r"\1", part).replace("/", "//") for part in parts]
+        if all(words_in(part) <= given and "?" not in part for part in parts):
+            return [substitute(part, {k: f"({v})" for k, v in defines.items()}) for part in parts]
+    return []

@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +13,25 @@ import numpy as np
 
 from autotune.errors import SpecError
 from autotune.spec import dtypes
-from autotune.spec.expr import Expr, truth
+from autotune.spec.expr import Expr
 from autotune.spec.fields import listed
 from autotune.spec.headers import Inliner
-from autotune.spec.model import Spec
-from autotune.spec.read import MAX_VALUES, make_spec
-from autotune.spec.scopes import scopes
+from autotune.spec.keys import MAX_VALUES
 from autotune.spec.signature import kernels_in, role_of
 from autotune.spec.source import read_text, without_comments
 
+Keys = dict[str, Any]
+
+_TYPES = {"bool": "uint8", "float16": "float32x16"}
+"""T1 has OpenCL's names, which a spec takes too unless numpy has the same."""
 _ROLES = {"ReadOnly": "in", "WriteOnly": "inout", "ReadWrite": "inout"}
 """A T1 output has its own initial data, on which the kernel may rely."""
 
 
-def from_t1(data: Mapping[str, Any], path: Path) -> Spec:
+def convert(data: Keys, path: Path) -> tuple[Keys, Keys]:
+    """A spec's keys. Where ProblemSize alone sets the grid, also the `global` that the file states."""
     try:
-        return _convert(data, path)
+        return _convert(data["KernelSpecification"], data["ConfigurationSpace"], path)
     except SpecError:
         raise
     except KeyError as problem:
@@ -38,18 +40,16 @@ def from_t1(data: Mapping[str, Any], path: Path) -> Spec:
         raise SpecError(f"{path}: does not follow the T1 schema: {problem}") from None
 
 
-def _convert(data: Mapping[str, Any], path: Path) -> Spec:
-    kernel, space, where = data["KernelSpecification"], data["ConfigurationSpace"], str(path)
+def _convert(kernel: Keys, space: Keys, path: Path) -> tuple[Keys, Keys]:
     if kernel["Language"] != "OpenCL":
-        raise SpecError(f"{where}: Language: is {kernel['Language']}; only OpenCL can be tuned")
+        raise SpecError(f"{path}: Language: is {kernel['Language']}; only OpenCL can be tuned")
     folder = path.resolve().parent
     places = [folder / kernel["KernelFile"], folder.parent / kernel["KernelFile"]]
     source = next((place for place in places if place.is_file()), places[0])
-    code = without_comments(
-        Inliner([], where).inline(read_text(source, f"{where}: KernelFile"), source.parent)
-    )
+    text = read_text(source, f"{path}: KernelFile")
+    code = without_comments(Inliner([], str(path)).inline(text, source.parent))
     params = {
-        p["Name"]: _values(p["Values"], f"{where}: {p['Name']}.Values")
+        p["Name"]: _values(p["Values"], f"{path}: {p['Name']}.Values")
         for p in space["TuningParameters"]
     }
     problem = listed(kernel.get("ProblemSize"))
@@ -62,115 +62,66 @@ def _convert(data: Mapping[str, Any], path: Path) -> Spec:
         pick: dict[str, Callable[..., Any]] = {"max": max, "min": min}
         return re.sub(r"\b(max|min)\((\w+)\)", lambda m: str(pick[m[1]](params[m[2]])), text)
 
-    axes = "XYZ"[
-        : max(
-            len(problem),
-            *(max("XYZ".index(a) for a in kernel[key]) + 1 for key in ("GlobalSize", "LocalSize")),
-        )
-    ]
-    local = [plain(kernel["LocalSize"].get(axis, 1)) for axis in axes]
-    items = stated = [plain(kernel["GlobalSize"].get(axis, 1)) for axis in axes]
-    if kernel.get("GlobalSizeType", "OpenCL") != "OpenCL":
-        items = stated = [f"({n}) * ({group})" for n, group in zip(stated, local, strict=True)]
-    if problem:
-        divisors = (
-            [plain(d) for d in kernel.get(f"GridDiv{axis}") or [group]]
-            for axis, group in zip(axes, local, strict=True)
-        )
-        extents = [*problem, 1, 1]
-        items = [
-            f"cdiv({n}, ({')*('.join(d)})) * ({g})"
-            for n, d, g in zip(extents, divisors, local, strict=False)
-        ]
+    rank = max("XYZ".index(axis) + 1 for axis in (*kernel["GlobalSize"], *kernel["LocalSize"]))
+    in_groups = kernel.get("GlobalSizeType", "OpenCL") != "OpenCL"
+    local, stated, divided = [], [], []
+    for axis, extent in zip("XYZ"[: max(rank, len(problem))], [*problem, 1, 1, 1], strict=False):
+        group, count = (plain(kernel[key].get(axis, 1)) for key in ("LocalSize", "GlobalSize"))
+        divisors = map(plain, problem and (kernel.get(f"GridDiv{axis}") or [group]))
+        local.append(group)
+        stated.append(f"({count}) * ({group})" if in_groups else count)
+        divided.append(f"cdiv({extent}, ({')*('.join(divisors)})) * ({group})")
 
     parameters = kernels_in(code).get(kernel["KernelName"]) or []
+    inputs = [at for at, parameter in enumerate(parameters) if role_of(parameter, code) == "in"]
     args, makers = [], {}
     for at, argument in enumerate(kernel.get("Arguments", [])):
-        name = argument.get("Name", f"arg{at}")
-        dtype = "uint8" if argument["Type"] == "bool" else argument["Type"]
-        arg = {
-            "name": name,
-            "dtype": dtypes.spell(*(dtypes.parse_c(dtype) or ("", 1)))
-            if dtype.startswith("float")
-            else dtype,
-        }
+        arg = {"name": argument.get("Name", f"arg{at}")}
+        arg["dtype"] = _TYPES.get(argument["Type"], argument["Type"])
+        args.append(arg)
         if argument["MemoryType"] == "Scalar":
             arg["value"] = argument["FillValue"]
-        else:
-            guess = (
-                "in" if at < len(parameters) and role_of(parameters[at], code) == "in" else "inout"
-            )
-            role = (
-                "inout" if argument.get("Output") else _ROLES.get(argument.get("AccessType"), guess)
-            )
-            arg |= {
-                "role": "local" if argument["MemoryType"] == "Local" else role,
-                "shape": [plain(argument["Size"])],
-            }
-            if arg["role"] != "local" and (fill := argument.get("FillType")):
-                if fill == "Constant":
-                    arg["fill"] = argument["FillValue"]
-                elif fill == "Random":
-                    arg["range"] = _random_range(argument, arg["dtype"])
-                else:
-                    makers[name] = _maker(argument, arg, folder, where)
-        args.append(arg)
+            continue
+        role = _ROLES.get(argument.get("AccessType"), "in" if at in inputs else "inout")
+        arg |= {
+            "role": "inout" if argument.get("Output") else role,
+            "shape": [plain(argument["Size"])],
+        }
+        if argument["MemoryType"] == "Local":
+            arg["role"] = "local"
+        elif (fill := argument.get("FillType")) == "Constant":
+            arg["fill"] = argument["FillValue"]
+        elif fill == "Random":
+            arg["range"] = _random_range(argument, arg["dtype"])
+        elif fill:
+            makers[arg["name"]] = _maker(argument, arg, path)
 
     by_name = {arg["name"]: arg for arg in args}
     references = kernel.get("ReferenceArguments", [])
-    expected = {
-        r["TargetName"]: _maker(r, by_name[r["TargetName"]], folder, where) for r in references
-    }
+    expected = {r["TargetName"]: _maker(r, by_name[r["TargetName"]], path) for r in references}
     unchecked = {arg["name"]: None for arg in args if arg.get("role") == "inout"}
-    spec = {
+    announced = ["-Dkernel_tuner=1"] * ("kernel_tuner" in code)
+    keys = {
         "source": str(source),
         "kernel": kernel["KernelName"],
         "params": params,
-        "constraints": [
-            plain(condition["Expression"]) for condition in space.get("Conditions", [])
-        ],
-        "options": [
-            *kernel.get("CompilerOptions", []),
-            *["-Dkernel_tuner=1"] * ("kernel_tuner" in code),
-        ],
-        "global": items,
+        "constraints": [plain(rule["Expression"]) for rule in space.get("Conditions", [])],
+        "options": [*kernel.get("CompilerOptions", []), *announced],
+        "global": divided if problem else stated,
         "local": local,
         "args": args,
-        "inputs": (lambda: {name: make() for name, make in makers.items()}) if makers else None,
-        "reference": (lambda: unchecked | {name: make() for name, make in expected.items()})
-        if expected
-        else None,
         "tolerance": _tolerance(references),
     }
-    made = make_spec(spec, path.stem, where, path.resolve(), required=())
-    if problem and not any(kernel.get(f"GridDiv{axis}") for axis in axes):
-        # Entries may be stored under the hash that the grid of GlobalSize gives.
-        with suppress(SpecError):
-            other = make_spec(spec | {"global": stated}, path.stem, where, made.path, required=())
-            same = _launches_alike(other, made)
-            return made._replace(earlier=(other.earlier or (other.version,)) if same else ())
-    return made
+    # `criteria_of` hashes the bytecode of these functions and of the makers, so keep it as it is.
+    if makers:
+        keys["inputs"] = lambda: {name: make() for name, make in makers.items()}
+    if expected:
+        keys["reference"] = lambda: unchecked | {name: make() for name, make in expected.items()}
+    alone = problem and not any(kernel.get(f"GridDiv{axis}") for axis in "XYZ"[: len(local)])
+    return keys, {"global": stated} if alone else {}
 
 
-def _launches_alike(spec: Spec, other: Spec) -> bool:
-    """Whether each valid config of a spec has the same global size in the other."""
-    local = spec.local_size or ()
-    names = {
-        name for part in (*local, *spec.global_size, *other.global_size) for name in part.names
-    }
-    rules = [rule for rule in spec.constraints if rule.names <= names]
-    for scope in scopes(spec, names):
-        groups, ours, theirs = (
-            np.ceil([part(scope) for part in parts])
-            for parts in (local, spec.global_size, other.global_size)
-        )
-        differs = (ours != theirs).any() and groups.all() and not (ours % groups).any()
-        if differs and all(truth(rule(scope)) for rule in rules):
-            return False
-    return True
-
-
-def _random_range(argument: Mapping[str, Any], dtype: str) -> list[float]:
+def _random_range(argument: Keys, dtype: str) -> list[float]:
     """From 0 up to FillValue, which an integer never reaches: it may be an array's length."""
     base, bound = (dtypes.parse(dtype) or ("uint8", 1))[0], argument.get("FillValue")
     if base.startswith("float"):
@@ -185,23 +136,19 @@ def _random_range(argument: Mapping[str, Any], dtype: str) -> list[float]:
     return [max(low, limits.min), min(high, limits.max + 1)]
 
 
-def _tolerance(references: list[Mapping[str, Any]]) -> dict[str, float]:
+def _tolerance(references: list[Keys]) -> dict[str, float]:
     """The strictest threshold given. A limit on the sum of differences holds for each one too."""
     given = [r for r in references if "ValidationThreshold" in r]
     if not given:
         return {}
     strictest = min(given, key=lambda reference: reference["ValidationThreshold"])
     relative = strictest.get("ValidationMethod") == "SideBySideRelativeComparison"
-    return {"rtol": 0.0, "atol": 0.0} | {
-        "rtol" if relative else "atol": strictest["ValidationThreshold"]
-    }
+    return {"rtol": 0, "atol": 0, "rtol" if relative else "atol": strictest["ValidationThreshold"]}
 
 
-def _maker(
-    argument: Mapping[str, Any], arg: Mapping[str, Any], folder: Path, where: str
-) -> Callable[[], Any]:
+def _maker(argument: Keys, arg: Keys, path: Path) -> Callable[[], Any]:
     """A function that gives an argument's data."""
-    where = f"{where}: {argument.get('Name')}"
+    where = f"{path}: {argument.get('Name')}"
     dtype, lanes = dtypes.parse(arg["dtype"]) or ("uint8", 1)
     count = int(Expr(arg["shape"][0], (), f"{where}.Size")({})) * lanes
     match argument["FillType"]:
@@ -209,7 +156,7 @@ def _maker(
             value = argument["FillValue"]
             return lambda: np.full(count, value, dtype)
         case "BinaryRaw":
-            file = folder / argument["DataSource"]
+            file = path.resolve().parent / argument["DataSource"]
             return lambda: np.fromfile(file, dtype)
         case "Generator":
             element = Expr(argument["DataSource"], ["i"], f"{where}.DataSource")
@@ -223,7 +170,7 @@ def _maker(
 def _values(text: object, where: str) -> list[Any]:
     """Lists, ranges, their sums, and simple comprehensions, without `eval`."""
 
-    def number(node: ast.expr, scope: Mapping[str, Any]) -> Any:
+    def number(node: ast.expr, scope: Keys) -> Any:
         if isinstance(node, ast.Constant):
             return node.value
         value = Expr(

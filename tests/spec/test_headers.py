@@ -1,6 +1,7 @@
 import pyopencl as cl
 import pytest
 
+from autotune.backend.opencl import pocl
 from autotune.spec.macros import definition, expand
 from autotune.spec.options import flag_words
 from autotune.spec.planner import Planner
@@ -99,6 +100,7 @@ def test_the_source_holds_each_header_and_the_version_follows_it(
 ):
     path, (*_, numbers, released) = write_case(tmp_path, case), CASES[case]
     monkeypatch.chdir(tmp_path / "cwd")
+    pocl.prepare(device)
     spec = read_spec(path)
     unchanged = case in ("beside", "folder", "absent")
     assert ((spec.version, *spec.earlier) if unchanged else spec.earlier) == (released,)

@@ -1,5 +1,7 @@
 import json
 import re
+from contextlib import nullcontext
+from pathlib import Path
 
 import jsonschema
 import numpy as np
@@ -8,8 +10,8 @@ import yaml
 
 from autotune import paths
 from autotune.errors import SpecError
-from autotune.spec import args, read
-from autotune.spec.read import read_spec
+from autotune.spec.options import flag_words
+from autotune.spec.read import make_spec, read_spec
 from tests.support.specs import ARGS, cli, write_spec
 
 
@@ -52,6 +54,7 @@ def test_a_spec_as_people_type_it(tmp_path, retype):
         ),
         ({"sizes": [{"n": 1.5}]}, "n must be a whole number"),
         ({"params": {"BAD": "0, 1"}}, "params.BAD: write a list"),
+        ({"params": {"BAD": ["0 1"]}}, "params.BAD: '0 1' is one value, as a comma is missing"),
         ({"params": {"BAD": []}}, "params.BAD: list from 1"),
         ({"args": [ARGS[0] | {"dtype": "flaot"}]}, "args[0] (y).dtype: unknown type 'flaot'"),
         ({"args": [ARGS[0] | {"shape": ["n * (BAD + 1)"]}]}, "add a 'finish' step"),
@@ -99,14 +102,110 @@ def test_the_version_follows_what_changes_a_config_s_meaning(tmp_path):
     assert len({version(**keys) for keys in changed}) == len(changed)
 
 
-def test_the_schema_knows_each_key_and_accepts_the_bundled_specs():
-    schema = json.loads(cli("schema").stdout)
-    assert schema["properties"].keys() == set(read.KEYS)
-    assert schema["properties"]["args"]["items"]["properties"].keys() == set(args.KEYS)
+@pytest.fixture(scope="module")
+def schema():
+    return json.loads(cli("schema").stdout)
+
+
+def test_the_schema_accepts_the_bundled_specs(schema):
     for path in paths.bundled_specs().values():
         jsonschema.validate(yaml.safe_load(path.read_text()), schema)
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(yaml.safe_load(path.read_text()) | {"pad": "maybe"}, schema)
+
+
+def test_each_key_is_described_in_the_schema_and_in_the_docs(schema):
+    docs = (Path(__file__).parents[2] / "docs/spec.md").read_text()
+    keys = schema["properties"] | schema["properties"]["args"]["items"]["properties"]
+    for key, rules in keys.items():
+        assert rules["description"] and re.search(rf"`{key}`|\b{key}: ", docs)
+
+
+@pytest.mark.parametrize(
+    ("keys", "valid"),
+    [
+        ({"global": "n", "sizes": {"n": "2 ** 4"}, "options": "-w", "params": {"BAD": 0}}, True),
+        ({"args": [*ARGS, {"name": "s", "sampler": True}], "tolerance": {"rtol": 1}}, True),
+        ({"pad": "maybe"}, False),
+        ({"paddding": True}, False),
+        ({"kernel": None}, False),
+        ({"global": [1, 1, 1, 1]}, False),
+        ({"params": {"BAD": []}}, False),
+        ({"reference": "scale.py"}, False),
+        ({"hints": {"priority": "urgent"}}, False),
+        ({"args": [ARGS[0], ARGS[1] | {"range": [1]}]}, False),
+        ({"args": [*ARGS, {"name": "s", "sampler": {"filter": "cubic"}}]}, False),
+    ],
+)
+def test_the_schema_and_the_reader_agree(tmp_path, schema, keys, valid):
+    path = write_spec(tmp_path, **keys)
+    assert (
+        jsonschema.Draft202012Validator(schema).is_valid(yaml.safe_load(path.read_text())) == valid
+    )
+    with nullcontext() if valid else pytest.raises(SpecError):
+        read_spec(path)
+
+
+@pytest.mark.parametrize(
+    ("items", "options"),
+    [
+        (["-DA=1 -DB=2 -w"], ["-DA=1", "-DB=2", "-w"]),
+        (["-D", "A=1 -D B -U C -x cl"], ["-DA=1", "-DB", "-U", "C", "-x", "cl"]),
+        (["-DQ=(1 + 2)"], ['-DQ="(1 + 2)"']),
+        (['-DQ="(1 + 2)"', "'-DR=a -b'"], ['-DQ="(1 + 2)"', '-DR="a -b"']),
+        (["-D Q=(a -b) - 1 -DR=2"], ['-DQ="(a -b) - 1"', "-DR=2"]),
+        (["-DT=unsigned int -cl-mad-enable"], ['-DT="unsigned int"', "-cl-mad-enable"]),
+        (["-DF(a, b)=a + b"], ['-DF(a, b)="a + b"']),
+        (["-DOPEN=( -DCLOSE=)"], ["-DOPEN=(", "-DCLOSE=)"]),
+    ],
+)
+def test_an_option_may_hold_spaces_and_an_item_several_options(tmp_path, items, options):
+    assert list(read_spec(write_spec(tmp_path, options=items)).options) == options
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"options": ["-I", "in  c"]},
+        {"options": ["-Iin  c"]},
+        {"options": ['-I"in  c"']},
+        {"options": ["-isystem in  c"]},
+        {"options": ["-include in  c/z.h"]},
+        {"params": {"P": ["-I in  c"]}},
+    ],
+)
+def test_a_path_with_spaces_is_followed_and_never_reaches_the_driver(tmp_path, keys):
+    (tmp_path / "in  c").mkdir()
+    (tmp_path / "in  c/z.h").write_text("int found;")
+    spec = read_spec(write_spec(tmp_path, '\n#include "z.h"\n', **keys))
+    assert "int found;" in spec.source
+    assert not [*spec.options, *flag_words(spec.params.get("P", [""])[0])]
+
+
+def test_a_flags_param_s_macro_may_hold_spaces():
+    assert flag_words("-DQ=(1 + 2) -w") == ['-DQ="(1 + 2)"', "-w"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        *({"options": [item]} for item in ("-DA=1 B=2", "-DA B", "-DQ=a + b -c", '-DQ="a')),
+        {"options": ["-DQ=1", "+ 2"]},
+        {"params": {"P": ["", "-DA=1 B=2"]}},
+    ],
+)
+def test_an_ambiguous_option_is_refused(tmp_path, keys):
+    with pytest.raises(SpecError, match=r"(options|params\.P): .*quote"):
+        read_spec(write_spec(tmp_path, **keys))
+
+
+@pytest.mark.parametrize("value", ["0 1", "1 -1", "0.5f  1e-3", "0x10 0x20", "true false"])
+def test_a_lost_comma_is_named(tmp_path, value):
+    with pytest.raises(SpecError, match="a comma is missing"):
+        read_spec(write_spec(tmp_path, params={"P": [4, value]}))
+
+
+def test_a_value_may_be_several_words(tmp_path):
+    values = ("unsigned int", "1 - 1", "2 * N", "1 << 4")
+    assert read_spec(write_spec(tmp_path, params={"P": [*values]})).params["P"] == values
 
 
 @pytest.mark.parametrize(
@@ -124,8 +223,6 @@ def test_the_schema_knows_each_key_and_accepts_the_bundled_specs():
 def test_a_negated_name_is_a_value_and_not_a_flag(tmp_path, values, mentions, flags):
     path = write_spec(tmp_path, source=f"kernel DELTA w {mentions}", params={"P": values})
     assert ("P" in read_spec(path).flags) == flags
-    if not mentions:
-        assert read.is_flags(tuple(values)) == flags
 
 
 MODES = {"params": {"MODE": ["a", "b"], "V": [2, "auto"]}}
@@ -166,7 +263,7 @@ def test_values_from_python():
     data = {"kernel": "k", "global": ["n"], "args": ARGS, "sizes": [{"n": 1}]}
 
     def made(**keys):
-        return read.make_spec(data | keys, "k", "k", None, "kernel", required=())
+        return make_spec(data | keys, "k", "k", None, "kernel", required=())
 
     values = made(params={"W": [np.int32(1), np.float32(0.5), np.True_, np.uint64(7)]}).params["W"]
     assert repr(values) == "(1, 0.5, 7)"
