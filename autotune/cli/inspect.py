@@ -9,7 +9,10 @@ import click
 
 from autotune import paths
 from autotune.cli import options
-from autotune.cli.options import emit
+from autotune.cli.options import complete_spec, emit
+
+Words = dict[str, str]
+"""A size or a config, as it was typed."""
 
 
 @click.command()
@@ -43,11 +46,8 @@ def list_kernels(as_json: bool) -> None:
         {"name": name, "sizes": spec["sizes"], "description": spec["description"]}
         for name, spec in specs.items()
     ]
-    emit(
-        as_json,
-        lambda: {"kernels": rows},
-        lambda: table((r["name"], show(r["sizes"][0]), r["description"]) for r in rows),
-    )
+    lines = [(row["name"], show(row["sizes"][0]), row["description"]) for row in rows]
+    emit(as_json, lambda: {"kernels": rows}, lambda: table(lines))
 
 
 @click.command()
@@ -56,9 +56,7 @@ def list_kernels(as_json: bool) -> None:
 @options.target()
 @options.db
 @options.as_json
-def bench(
-    spec: str, sizes: list[dict[str, str]], db: Path | None, as_json: bool, **target: Any
-) -> None:
+def bench(spec: str, sizes: list[Words], db: Path | None, as_json: bool, **target: Any) -> None:
     """Time the stored config against the baseline and the device's ceilings.
 
     The ceilings are measured in the same run: a copy's bandwidth, and the float32 multiply-add
@@ -78,7 +76,7 @@ def bench(
 
 
 @click.command()
-@click.argument("spec", required=False, shell_complete=options.complete_spec)
+@click.argument("spec", required=False, shell_complete=complete_spec)
 @options.size
 @click.option(
     "--config",
@@ -87,16 +85,14 @@ def bench(
     callback=options.parse_size,
     help="Examine the config with these values changed.",
 )
-@click.option(
-    "--explain", metavar="CODE", help="Explain an OpenCL error, by number or name, and exit."
-)
+@click.option("--explain", metavar="CODE", help="Only explain an OpenCL error, by number or name.")
 @options.target()
 @options.db
 @options.as_json
 def doctor(
     spec: str | None,
-    size: dict[str, str] | None,
-    changes: dict[str, str] | None,
+    size: Words | None,
+    changes: Words | None,
     explain: str | None,
     db: Path | None,
     as_json: bool,
@@ -120,17 +116,12 @@ def doctor(
 
     read = read_spec(spec) if spec else None
     with connect(**target) as connection:
-        facts = (
-            examine_kernel(connection, read, read.size(size or {}), db, changes or {})
-            if read
-            else examine_device(connection)
-        )
-    describe = diagnosis.kernel if read else diagnosis.device
-    emit(
-        as_json,
-        lambda: {"device": connection.device.identity} | facts,
-        lambda: describe(connection.device, facts),
-    )
+        if read:
+            facts = examine_kernel(connection, read, read.size(size or {}), db, changes or {})
+        else:
+            facts = examine_device(connection)
+    device, describe = connection.device, diagnosis.kernel if read else diagnosis.device
+    emit(as_json, lambda: {"device": device.identity} | facts, lambda: describe(device, facts))
     if "failure" in facts:
         raise click.exceptions.Exit(1)
 
@@ -141,27 +132,11 @@ def doctor(
 @options.target()
 @options.db
 @click.option(
-    "--launches",
-    type=click.IntRange(1, 10_000),
-    default=20,
-    show_default=True,
-    help="Launches of each config.",
+    "--launches", type=click.IntRange(1, 10_000), default=20, help="Of each config. Default: 20."
 )
-@click.option(
-    "-o",
-    "--output",
-    type=options.FILE,
-    default="trace.json",
-    show_default=True,
-    help="The file to write.",
-)
+@options.output("trace.json")
 def trace(
-    spec: str,
-    sizes: list[dict[str, str]],
-    db: Path | None,
-    launches: int,
-    output: Path,
-    **target: Any,
+    spec: str, sizes: list[Words], db: Path | None, launches: int, output: Path, **target: Any
 ) -> None:
     """Write a timeline of the tuned config and the baseline, for Perfetto.
 
@@ -174,24 +149,14 @@ def trace(
 
     read = read_spec(spec)
     with connect(**target) as connection:
-        write_trace(
-            output, list(measured.trace(connection, read, read.sizes_from(sizes), db, launches))
-        )
+        spans = list(measured.trace(connection, read, read.sizes_from(sizes), db, launches))
+    write_trace(output, spans)
     click.echo(f"Wrote {output}; open it at https://ui.perfetto.dev")
 
 
 @click.command()
-@click.argument(
-    "run", metavar="[SPEC|RESULTS.json]", required=False, shell_complete=options.complete_spec
-)
-@click.option(
-    "-o",
-    "--output",
-    type=options.FILE,
-    default="report.html",
-    show_default=True,
-    help="The file to write.",
-)
+@click.argument("run", metavar="[SPEC|RESULTS.json]", required=False, shell_complete=complete_spec)
+@options.output("report.html")
 def report(run: str | None, output: Path) -> None:
     """Write one HTML page about a tuning run.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -58,13 +59,8 @@ def parse_size(ctx: click.Context, param: click.Parameter, texts: Any) -> Any:
     return sizes
 
 
-def together(*options: Callable[[F], F]) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return decorate
+def together(first: Callable[[F], F], second: Callable[[F], F]) -> Callable[[F], F]:
+    return lambda command: first(second(command))
 
 
 def emit(as_json: bool, data: Callable[[], object], text: Callable[[], str]) -> None:
@@ -74,34 +70,22 @@ def emit(as_json: bool, data: Callable[[], object], text: Callable[[], str]) -> 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 SECONDS = click.FloatRange(0, 1e7, min_open=True)
-_SIZE: dict[str, Any] = {"metavar": "n=4096,k=3", "callback": parse_size}
+_size = partial(click.option, "--size", metavar="n=4096,k=3", callback=parse_size)
 
 spec = click.argument("spec", shell_complete=complete_spec)
 specs = click.argument("specs", metavar="[SPEC]...", nargs=-1, shell_complete=complete_spec)
-size = click.option(
-    "--size", help="The problem size. Names left out are as in the spec's first size.", **_SIZE
-)
-sizes = click.option(
-    "--size",
-    "sizes",
-    multiple=True,
-    help="A size in place of the spec's; may be repeated.",
-    **_SIZE,
-)
+size = _size(help="The problem size. Names left out are as in the spec's first size.")
+sizes = _size("sizes", multiple=True, help="A size in place of the spec's; may be repeated.")
 db = click.option(
     "--db",
     type=FOLDER,
-    help=(
-        "The database. Default: AUTOTUNE_DB, the nearest tuning_db/ above the spec, or the user's."
-    ),
+    help="The database. Default: AUTOTUNE_DB, the nearest tuning_db/ above the spec, or the user's.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 seed = click.option(
     "--seed", type=click.IntRange(0, 2**63), default=0, help="Seeds the search and the inputs."
 )
-trials = click.option(
-    "--trials", type=click.IntRange(1), help="Try at most this many configs per size."
-)
+trials = click.option("--trials", type=click.IntRange(1), help="The most configs to try per size.")
 strategy = click.option(
     "--strategy",
     type=click.Choice(STRATEGIES),
@@ -110,20 +94,17 @@ strategy = click.option(
 )
 
 
+def output(default: str) -> Callable[[F], F]:
+    text = f"The file to write. Default: {default}."
+    return click.option("-o", "--output", type=FILE, default=default, help=text)
+
+
 def remote(many: bool) -> Callable[[F], F]:
+    board = "Use a board over ssh." + " May be repeated." * many
+    python = "The board's Python, which needs numpy and pyopencl."
     return together(
-        click.option(
-            "--remote",
-            multiple=many,
-            metavar="USER@BOARD",
-            help="Use a board over ssh." + " May be repeated." * many,
-        ),
-        click.option(
-            "--remote-python",
-            default="python3",
-            metavar="PATH",
-            help="The board's Python, which needs numpy and pyopencl.",
-        ),
+        click.option("--remote", multiple=many, metavar="USER@BOARD", help=board),
+        click.option("--remote-python", default="python3", metavar="PATH", help=python),
     )
 
 

@@ -87,8 +87,7 @@ def best_known(
     connection: Connection, planner: Planner, size: Size, db: store.PathLike | None
 ) -> Tuned:
     """The config that `load` would run. If it would refuse, the default, to show what is wrong."""
-    spec = planner.spec
-    chooser = Chooser(planner, size, store.locate(db, spec.folder), connection)
+    chooser = Chooser(planner, size, store.locate(db, planner.spec.folder), connection)
     found = (tuned_as(planner, size, choice) for choice in chooser.choices())
     try:
         first = next(found)
@@ -97,7 +96,7 @@ def best_known(
     # The built kernel may not take a local size that was not tuned here.
     for tuned in itertools.chain([first], found) if first.match != Match.EXACT else ():
         with suppress(Failure):
-            built = connection.call(Build(connection.task(spec.source, plan := tuned.launch)))
+            built = connection.call(Build(connection.task(tuned.source, plan := tuned.launch)))
             for step, resources in zip(plan.steps, built.resources, strict=True):
                 check_limits(plan, step, resources, connection.device)
             return tuned
@@ -139,15 +138,11 @@ def trace(
     connection: Connection, spec: Spec, sizes: Sequence[Size], db: store.PathLike | None, count: int
 ) -> Iterator[Span]:
     """Launches of the best known config, and of the baseline, at each size."""
-    planner = Planner(spec, connection.device)
+    planner, track = Planner(spec, connection.device), connection.device.device_name
     for size in sizes:
-        best = best_known(connection, planner, size, db)
-        baseline = _default(planner, size)
-        with problem_on(connection, planner, size, best.config) as problem:
+        best, baseline = best_known(connection, planner, size, db), _default(planner, size)
+        with problem_on(connection, planner, size, best.config, best.cleared) as problem:
             for tuned in [best, baseline][: 1 + (best.config != baseline.config)]:
-                for stamps in connection.call(
-                    Trace(problem.task(tuned.config), count), problem.item
-                ):
-                    yield Span(
-                        spec.kernel, connection.device.device_name, tuned, stamps[:2], stamps[2:]
-                    )
+                request = Trace(problem.task(tuned.config), count)
+                for stamps in connection.call(request, problem.item):
+                    yield Span(spec.kernel, track, tuned, stamps[:2], stamps[2:])

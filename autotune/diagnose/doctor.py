@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -10,9 +11,9 @@ import numpy as np
 
 from autotune.backend.connection import Connection
 from autotune.backend.protocol import Build, MeasureOverhead
-from autotune.db import store
 from autotune.diagnose.bench import best_known, measure_ceilings, problem_on
 from autotune.model.failure import Failure, Status
+from autotune.model.plan import Role
 from autotune.model.trial import Config, Size, show
 from autotune.spec.model import Spec
 from autotune.spec.planner import Planner
@@ -28,10 +29,8 @@ _WATCH_MS = 1000.0
 
 def examine_device(connection: Connection) -> dict[str, Any]:
     device, facts = connection.device, measure_ceilings(connection, full=True)
-    return facts | {
-        "reported_clock_mhz": device.max_clock_mhz,
-        "findings": device_findings(device.max_clock_mhz, device.compute_units, facts),
-    }
+    findings = device_findings(device.max_clock_mhz, device.compute_units, facts)
+    return facts | {"reported_clock_mhz": device.max_clock_mhz, "findings": findings}
 
 
 def device_findings(clock_mhz: int, units: int, facts: dict[str, Any]) -> list[str]:
@@ -39,29 +38,21 @@ def device_findings(clock_mhz: int, units: int, facts: dict[str, Any]) -> list[s
     too_fast = facts["gflops"] * 1e3 > _MAX_FLOPS_PER_CYCLE * units * clock_mhz
     if clock_mhz < 50 or too_fast or (real and not 0.5 < max(real) / clock_mhz < 2):
         findings.append(
-            f"The reported clock of {clock_mhz} MHz is implausible. "
-            "Drivers often put a placeholder "
+            f"The reported clock of {clock_mhz} MHz is implausible. Drivers often put a placeholder "
             f"there; it does not slow anything. This device measures {facts['gflops']:.3g} GFLOP/s."
         )
     if not facts["timer_honest"]:
-        findings.append(
-            "Event times disagree with the host's clock, so autotune times by the host's."
-        )
+        findings.append("Event times disagree with the host's clock, so autotune uses the host's.")
     if facts["slowdown"] > _UNSTEADY or len(real) > 1:
         findings.append(
-            f"The same kernel's time varied {facts['slowdown']:.2f}-fold: "
-            "the clock changes, or other "
+            f"The same kernel's time varied {facts['slowdown']:.2f}-fold: the clock changes, or other "
             "work shares the device. Compare only times that were taken interleaved."
         )
     return findings
 
 
 def examine_kernel(
-    connection: Connection,
-    spec: Spec,
-    size: Size,
-    db: store.PathLike | None,
-    changes: dict[str, Any],
+    connection: Connection, spec: Spec, size: Size, db: Path | None, changes: dict[str, str]
 ) -> dict[str, Any]:
     """The limits, check and timing of the best known config, with any `changes` made to it."""
     planner = Planner(spec, connection.device)
@@ -74,63 +65,44 @@ def examine_kernel(
         try:
             if rule := planner.broken_rule(size, config):
                 raise Failure(Status.REFUSED, f"{show(config)} breaks {rule}")
-            _examine_build(connection, problem, config, facts)
+            _examine_build(problem, config, facts)
             problem.check(config)
-            _examine_timing(connection, problem, config, facts)
+            _examine_timing(problem, config, facts)
         except Failure as failure:
             facts["failure"] = f"{failure.status}: {failure}"
     return facts
 
 
-def _examine_build(
-    connection: Connection, problem: Problem, config: Config, facts: dict[str, Any]
-) -> None:
-    device, plan = connection.device, problem.plan(config)
-    # The report comes only with a compile, so the driver's cache must not know the source.
-    salt = f"\nconstant int autotune_{os.urandom(8).hex()} = 0;" * bool(
-        device.profile.report_option
-    )
-    facts |= (
-        connection.call(Build(connection.task(problem.planner.spec.source + salt, plan)))
-        .resources[0]
-        ._asdict()
-    )
-    facts["local_bytes"] += sum(slot.nbytes for slot in plan.slots if slot.role == "local")
-    if facts["max_group"] < device.max_work_group_size:
-        facts["findings"].append(
-            f"The device allows {device.max_work_group_size} work items in a group, but this build "
-            f"says {facts['max_group']}. "
-            + (
-                "NVIDIA's figure is cautious: registers set the real limit."
-                if device.profile.understates_group_limit
-                else "A larger local size fails, on Mali perhaps only in the event's status. The "
-                "limit falls as a kernel needs more registers: "
-                "try narrower vectors or less unrolling."
-            )
+def _examine_build(problem: Problem, config: Config, facts: dict[str, Any]) -> None:
+    connection, source = problem.setup.connection, problem.planner.spec.source
+    device, plan, note = connection.device, problem.plan(config), facts["findings"].append
+    if device.profile.report_option:  # it reports only on a source that its cache does not know
+        source += f"\nconstant int autotune_{os.urandom(8).hex()} = 0;"
+    facts |= connection.call(Build(connection.task(source, plan))).resources[0]._asdict()
+    facts["local_bytes"] += sum(slot.nbytes for slot in plan.slots if slot.role == Role.LOCAL)
+    if (limit := facts["max_group"]) < (allowed := device.max_work_group_size):
+        why = (
+            "NVIDIA's figure is cautious: registers set the real limit."
+            if device.profile.understates_group_limit
+            else "A larger local size fails, on Mali perhaps only in the event's status. The limit "
+            "falls as a kernel needs more registers: try narrower vectors or less unrolling."
         )
+        note(f"The device allows {allowed} work items in a group; this build says {limit}. {why}")
     if facts["spill_bytes"]:
-        facts["findings"].append(
-            f"Each work item spills {facts['spill_bytes']} bytes of registers to memory."
-        )
+        note(f"Each work item spills {facts['spill_bytes']} bytes of registers to memory.")
 
 
-def _examine_timing(
-    connection: Connection, problem: Problem, config: Config, facts: dict[str, Any]
-) -> None:
-    rounds = timer_for(problem)
+def _examine_timing(problem: Problem, config: Config, facts: dict[str, Any]) -> None:
+    rounds, note = timer_for(problem), facts["findings"].append
     count = int(np.clip(_WATCH_MS / max(median(rounds([config], 2)[0]), 0.1), 6, 2000))
     samples = rounds([config], count)[0]
     parts = [median(part) for part in np.array_split(samples, min(10, count // 2))]
-    reply = connection.call(MeasureOverhead(problem.task(config), min(count, 25)), problem.item)
+    request = MeasureOverhead(problem.task(config), min(count, 25))
+    reply = problem.setup.connection.call(request, problem.item)
     kernel_ms, overhead_ms = median(samples), reply.overhead_ms
     facts |= {"kernel_ms": kernel_ms, "wall_ms": kernel_ms + overhead_ms, "timer": reply.timer}
     facts["drift"] = [float(part / min(parts)) for part in parts]
     if overhead_ms > kernel_ms:
-        facts["findings"].append(
-            "The driver takes longer than the kernel: give each launch more work, "
-            "or wait less often."
-        )
+        note("The driver takes longer than the kernel: give a launch more work, or wait less.")
     if max(facts["drift"]) > _UNSTEADY:
-        facts["findings"].append(
-            "The kernel's time drifted, so cycles at the nominal clock will not add up to it."
-        )
+        note("The kernel's time drifted, so cycles at the nominal clock will not add up to it.")

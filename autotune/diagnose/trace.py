@@ -28,7 +28,7 @@ class Span(NamedTuple):
     tuned: Tuned
     host: Sequence[int]
     """The host's clock before the launch, and after it."""
-    device: Sequence[int] | None
+    device: Sequence[int]
     """Queued, submitted, start and end by the device's clock, unless that cannot be trusted."""
 
 
@@ -45,35 +45,21 @@ def write_trace(path: str | os.PathLike[str], spans: Sequence[Span]) -> None:
         for track, tid in tracks.items()
     ]
     for number, span in enumerate(spans):
-        stamps = (
-            [t + offsets[span.track] for t in span.device]
-            if span.device
-            else [span.host[0]] * 3 + [span.host[1]]
-        )
+        by_host = [span.host[0]] * 3 + [span.host[1]]
+        stamps = [stamp + offsets[span.track] for stamp in span.device] or by_host
         queued, submitted, start, end = ((stamp - origin) / 1e3 for stamp in stamps)
-        place = {"pid": 1, "tid": tracks[span.track]}
         details = span.tuned.as_json() | {
             "size": show(span.tuned.size),
             "clock": "device" if span.device else "host",
             **{"queued_us": queued, "submitted_us": submitted, "start_us": start, "end_us": end},
         }
-        events.append(
-            {
-                "ph": "X",
-                "cat": "kernel",
-                "name": span.name,
-                "ts": start,
-                "dur": end - start,
-                "args": details,
-            }
-            | place
-        )
+        place = {"pid": 1, "tid": tracks[span.track]}
+        run = {"ph": "X", "cat": "kernel", "name": span.name, "ts": start, "dur": end - start}
+        events.append(run | {"args": details, **place})
         # Waits of several launches overlap, which only asynchronous events may do.
         for wait, times in (("queued", (queued, submitted)), ("submitted", (submitted, start))):
             for phase, time in zip("be", times, strict=True):
-                events.append(
-                    {"ph": phase, "cat": "wait", "name": wait, "id": number, "ts": time} | place
-                )
+                events.append(dict(place, ph=phase, cat="wait", name=wait, id=number, ts=time))
     write_atomically(Path(path), json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}))
 
 
@@ -96,13 +82,11 @@ def trace(path: str | os.PathLike[str]) -> Iterator[None]:
         after = perf_counter_ns()
         if not trusted.get(queue):
             stamps = ask(lambda: list(stamps_of(event)), [0])
-            trusted[queue] = (
-                stamps == sorted(stamps) and 0.1 < (stamps[-1] - stamps[0]) / (after - before) < 1.1
-            )
+            agreement = (stamps[-1] - stamps[0]) / (after - before)
+            trusted[queue] = stamps == sorted(stamps) and 0.1 < agreement < 1.1
         track = f"{queue.device.name}, queue {list(trusted).index(queue)}"
-        launches.append(
-            (Span(name, track, tuned, (before, after), None), event if trusted[queue] else None)
-        )
+        span = Span(name, track, tuned, (before, after), ())
+        launches.append((span, event if trusted[queue] else None))
         return event
 
     observers.append(observe)
@@ -110,10 +94,6 @@ def trace(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     finally:
         observers.remove(observe)
-        for _, event in launches:
-            if event:
-                event.wait()
-        write_trace(
-            path,
-            [span._replace(device=stamps_of(event) if event else None) for span, event in launches],
-        )
+        for event in (event for _, event in launches if event):
+            event.wait()
+        write_trace(path, [s._replace(device=stamps_of(e)) if e else s for s, e in launches])

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from autotune.model.failure import Word
 from autotune.model.profiles import POCL, Profile, profile_of
 
 IDENTITY = (
@@ -25,6 +26,15 @@ HINT_LEVELS = ("high", "normal", "low")
 ARM_NONUNIFORM = "-cl-arm-non-uniform-work-group-size"
 
 
+class Kind(Word):
+    """In the order in which a default is chosen."""
+
+    GPU = "gpu"
+    CPU = "cpu"
+    OTHER = "other"
+    SIMULATOR = "simulator"
+
+
 class Device(NamedTuple):
     """A device as plain data. Its keys leave out clocks and UUIDs, which drivers fake."""
 
@@ -37,8 +47,7 @@ class Device(NamedTuple):
     device_version: str = ""
     opencl_c_version: str = ""
     driver_version: str = ""
-    kind: str = "gpu"
-    """gpu, cpu, simulator or other."""
+    kind: Kind = Kind.GPU
     max_clock_mhz: int = 0
     max_work_group_size: int = 256
     max_work_item_sizes: tuple[int, ...] = (256, 256, 256)
@@ -81,7 +90,7 @@ class Device(NamedTuple):
     @property
     def is_cpu(self) -> bool:
         """Whether it runs on the cores of its machine."""
-        return self.kind in ("cpu", "simulator")
+        return self.kind in (Kind.CPU, Kind.SIMULATOR)
 
     @property
     def arm_nonuniform(self) -> str:
@@ -99,9 +108,7 @@ class Device(NamedTuple):
                 units = int(cores[1])
             name = name.split()[0]
         elif "Adreno" in name:  # older ones keep the model in the device version
-            model = re.search(r"Adreno\S* (\S+)", name) or re.search(
-                r"Adreno\S* (\S+)", self.device_version
-            )
+            model = re.search(r"Adreno\S* (\S+)", f"{name}\n{self.device_version}")
             name = f"Adreno {model[1] if model else ''}"
         else:  # Mesa appends the versions of LLVM and Linux
             name = re.sub(r",? \(?(LLVM|DRM) \d.*", "", name)
@@ -132,8 +139,8 @@ class Device(NamedTuple):
             "local_mem_size": float(self.local_mem_size),
             "compute_units": float(self.compute_units),
             "preferred_vector_width": float(self.preferred_vector_width),
-            "is_cpu": float(self.kind == "cpu"),
-            "is_gpu": float(self.kind == "gpu"),
+            "is_cpu": float(self.kind == Kind.CPU),
+            "is_gpu": float(self.kind == Kind.GPU),
         }
 
 

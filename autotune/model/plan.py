@@ -7,9 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-INPUTS = ("in", "inout")
-OUTPUTS = ("out", "inout")
-ARRAYS = ("in", "out", "inout")
+from autotune.model.failure import Word
+
+
+class Role(Word):
+    IN = "in"
+    OUT = "out"
+    INOUT = "inout"
+    SCRATCH = "scratch"
+    """Carries data from one step to the next."""
+    LOCAL = "local"
+    SCALAR = "scalar"
+    SAMPLER = "sampler"
+
+
+INPUTS = (Role.IN, Role.INOUT)
+OUTPUTS = (Role.OUT, Role.INOUT)
+ARRAYS = (Role.IN, Role.OUT, Role.INOUT)
 BATCH_SIZE = "ARM_BATCH_SIZE"
 ARM_REGISTERS = "-fregister-allocation"
 
@@ -19,7 +33,7 @@ class Slot(NamedTuple):
 
     name: str
     role: str
-    """in, out, inout, local, scalar or sampler."""
+    """A `Role`."""
     dtype: str
     """The numpy name of one component."""
     shape: tuple[int, ...] = ()
@@ -55,7 +69,7 @@ class Plan(NamedTuple):
 
     @property
     def arrays(self) -> list[Slot]:
-        return [slot for slot in self.slots if slot.role in ARRAYS]
+        return [slot for slot in self.slots if slot.role in (*ARRAYS, Role.SCRATCH)]
 
     @property
     def local_sizes(self) -> tuple[tuple[int, ...] | None, ...]:

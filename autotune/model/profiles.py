@@ -23,6 +23,8 @@ class Profile(NamedTuple):
     """Puts registers and spills in the log of a build that the driver's cache does not have."""
     quotes_whole_option: bool = False
     """It crashes on -DX="a b", and takes "-DX=a b". PoCL takes only the former."""
+    simulates: bool = False
+    """It claims to be a GPU and a CPU, and interprets kernels."""
 
 
 POCL = Profile("pocl", compiles_each_group=True, small_grid=65535)
@@ -31,6 +33,7 @@ _BY_PLATFORM = {
     "Portable Computing Language": POCL,
     "AMD Accelerated Parallel Processing": Profile("amd"),
     "NVIDIA CUDA": Profile(understates_group_limit=True, report_option="-cl-nv-verbose"),
+    "Oclgrind": Profile(simulates=True),
     "rusticl": Profile(rank=1, quotes_whole_option=True),
 }
 

@@ -12,6 +12,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from autotune.model.failure import Status
 from autotune.spec.model import LOCALS
 
 Json = Mapping[str, Any]
@@ -27,58 +28,57 @@ def _axes(x: str, y: str) -> tuple[Figure, Axes]:
 
 
 def _log_ticks(axis: Any, low: float, high: float) -> None:
-    span = high / low
-    axis.set_major_locator(
-        MaxNLocator(5) if span < 4 else LogLocator(subs=(1, 2, 5) if span < 200 else (1,))
-    )
+    steps = (1, 2, 5) if high < 200 * low else (1,)
+    axis.set_major_locator(MaxNLocator(5) if high < 4 * low else LogLocator(subs=steps))
     axis.set_major_formatter(_PLAIN)
     axis.set_minor_formatter(NullFormatter())
 
 
 def _timed(result: Json) -> list[Json]:
-    return [trial for trial in result["trials"] if trial["time_ms"]]
+    """The trials that have a time, each with its number."""
+    return [t | {"number": at} for at, t in enumerate(result["trials"], 1) if t["time_ms"]]
+
+
+def _column(trials: list[Json], field: str) -> list[Any]:
+    return [trial[field] for trial in trials]
+
+
+def _times_against(trials: list[Json], field: str, label: str) -> tuple[Figure, Axes]:
+    figure, axes = _axes(label, "time (ms)")
+    times = _column(trials, "time_ms")
+    style: Json = {"alpha": 0.5, "linewidths": 0, "rasterized": len(times) > 2000}
+    axes.scatter(_column(trials, field), times, 9, _BLUE, label="a trial", **style)
+    axes.set_yscale("log")
+    _log_ticks(axes.yaxis, min(times), max(times))
+    return figure, axes
 
 
 def local_sizes(result: Json) -> Figure | None:
     """Without LOCAL_X, the two params that matter most take the place of the local size."""
     trials = [trial for trial in _timed(result) if None not in trial["config"].values()]
-    ranked = [name for name, _ in importances(result)]
-    names = [name for name in LOCALS if name in ranked] + [
-        name for name in ranked if name not in LOCALS
-    ]
+    ranked, configs = dict(importances(result)), _column(trials, "config")
+    names = list(dict.fromkeys([*(name for name in LOCALS if name in ranked), *ranked]))
     if not trials or not names:
         return None
-    values = [
-        sorted({t["config"][name] for t in trials}, key=lambda v: (isinstance(v, str), v))
-        for name in names[:2]
-    ]
-    grid = np.full((len(values[1]) if len(values) > 1 else 1, len(values[0])), np.nan)
-
-    def cell(config: Json) -> tuple[int, int]:
-        column, row, *_ = [
-            *(v.index(config[name]) for v, name in zip(values, names, strict=False)),
-            0,
-        ]
-        return row, column
-
-    for trial in trials:
-        grid[cell(trial["config"])] = np.fmin(grid[cell(trial["config"])], trial["time_ms"])
-    figure, axes = _axes(names[0], names[1] if len(names) > 1 else "")
-    low, high = np.nanmin(grid), 1.01 * min(np.nanmax(grid), 10 * np.nanmin(grid))
-    mesh = axes.pcolormesh(
-        grid, norm=LogNorm(low, high), cmap="viridis_r", edgecolors="white", linewidth=0.5
+    x, y, *_ = *names, ""  # a lone param gets one row, with no name
+    xs, ys = (
+        sorted({config.get(name, "") for config in configs}, key=lambda v: (isinstance(v, str), v))
+        for name in (x, y)
     )
-    bar = figure.colorbar(mesh, label="best time (ms)", extend="max")
-    _log_ticks(bar.ax.yaxis, low, high)
-    for axis, labels in zip((axes.xaxis, axes.yaxis), [*values, []], strict=False):
-        step = len(labels) // 22 + 1
-        axis.set_ticks(
-            (np.arange(len(labels)) + 0.5)[::step], list(map(str, labels))[::step], fontsize=8
-        )
-    axes.tick_params(axis="x", rotation=90 * (len(values[0]) > 10))
-    if result["best"] and any(trial["config"] == result["best"]["config"] for trial in trials):
-        row, column = cell(result["best"]["config"])
-        axes.plot(column + 0.5, row + 0.5, "*", color=_RED, markersize=11)
+    cells = np.array([(ys.index(config.get(y, "")), xs.index(config[x])) for config in configs])
+    grid = np.full((len(ys), len(xs)), np.nan)
+    np.fmin.at(grid, tuple(cells.T), _column(trials, "time_ms"))
+    figure, axes = _axes(x, y)
+    low, high = np.nanmin(grid), 1.01 * min(np.nanmax(grid), 10 * np.nanmin(grid))
+    mesh = axes.pcolormesh(grid, norm=LogNorm(low, high), cmap="viridis_r", ec="white", lw=0.5)
+    _log_ticks(figure.colorbar(mesh, label="best time (ms)", extend="max").ax.yaxis, low, high)
+    for axis, labels in ((axes.xaxis, xs), (axes.yaxis, ys if y else [])):
+        shown = np.arange(0, len(labels), len(labels) // 22 + 1)
+        axis.set_ticks(shown + 0.5, [str(labels[at]) for at in shown], fontsize=8)
+    axes.tick_params(axis="x", rotation=90 * (len(xs) > 10))
+    if result["best"] and result["best"]["config"] in configs:
+        row, column = cells[configs.index(result["best"]["config"])] + 0.5
+        axes.plot(column, row, "*", color=_RED, markersize=11)
     return figure
 
 
@@ -92,7 +92,7 @@ def importances(result: Json) -> list[tuple[str, float]]:
     columns = {name: column for name, column in columns.items() if column.any()}
     if not columns:
         return []
-    rest = np.log([trial["time_ms"] for trial in trials])
+    rest = np.log(_column(trials, "time_ms"))
     rest -= rest.mean()
     effects = {name: np.zeros(len(trials)) for name in columns}
     for _ in range(20):
@@ -102,99 +102,58 @@ def importances(result: Json) -> list[tuple[str, float]]:
             effects[name] = (np.bincount(column, rest) / (np.bincount(column) + 2))[column]
             rest -= effects[name]
     total = sum(effect.var() for effect in effects.values()) or 1.0
-    return sorted(
-        ((name, float(e.var() / total)) for name, e in effects.items()), key=lambda pair: -pair[1]
-    )
+    shares = {name: float(effect.var() / total) for name, effect in effects.items()}
+    return sorted(shares.items(), key=lambda pair: -pair[1])
 
 
-def _bars(pairs: list[tuple[str, Any]], label: str, colour: str) -> Figure | None:
+def _bars(pairs: list[tuple[str, Any]], label: str, colour: str = _BLUE) -> Figure | None:
     if not pairs:
         return None
     figure, axes = _axes(label, "")
-    axes.barh(
-        [name for name, _ in pairs][::-1], [value for _, value in pairs][::-1], 0.6, color=colour
-    )
+    names, values = zip(*reversed(pairs), strict=True)
+    axes.barh(names, values, 0.6, color=colour)
     axes.set_ylim(len(pairs) - max(len(pairs), 4) - 0.5, len(pairs) - 0.5)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return figure
 
 
 def params(result: Json) -> Figure | None:
-    return _bars(
-        [(name, 100 * share) for name, share in importances(result)[:14]],
-        "share of the explained variation (%)",
-        _BLUE,
-    )
+    shares = [(name, 100 * share) for name, share in importances(result)[:14]]
+    return _bars(shares, "share of the explained variation (%)")
 
 
 def failures(result: Json) -> Figure | None:
-    statuses = Counter(
-        trial["status"] for trial in result["trials"] if trial["status"] != "correct"
-    )
+    statuses = Counter(_column(result["trials"], "status"))
+    del statuses[Status.CORRECT]
     return _bars(statuses.most_common(), "trials", _RED)
 
 
-def _series(result: Json, field: str) -> tuple[list[int], list[float]]:
-    points = [
-        (at, t[field]) for at, t in enumerate(result["trials"], 1) if t["time_ms"] and field in t
-    ]
-    return [at for at, _ in points], [value for _, value in points]
-
-
 def progress(result: Json) -> Figure | None:
-    numbers, times = _series(result, "time_ms")
-    if not times:
+    if not (trials := _timed(result)):
         return None
-    figure, axes = _axes("trial", "time (ms)")
-    axes.scatter(
-        numbers,
-        times,
-        9,
-        _BLUE,
-        alpha=0.5,
-        linewidths=0,
-        label="a trial",
-        rasterized=len(times) > 2000,
-    )
-    axes.step(
-        numbers, np.minimum.accumulate(times), where="post", color=_ORANGE, label="best so far"
-    )
+    figure, axes = _times_against(trials, "number", "trial")
+    best = np.minimum.accumulate(_column(trials, "time_ms"))
+    axes.step(_column(trials, "number"), best, where="post", color=_ORANGE, label="best so far")
     if result.get("baseline"):
         axes.axhline(result["baseline"]["time_ms"], color=_GREY, linestyle=":", label="baseline")
-    axes.set_yscale("log")
-    _log_ticks(axes.yaxis, min(times), max(times))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 
 def drift(result: Json) -> Figure | None:
-    numbers, factors = _series(result, "drift")
-    if not factors:
+    if not (trials := [trial for trial in _timed(result) if "drift" in trial]):
         return None
     figure, axes = _axes("trial", "the anchor's time, against its first")
-    axes.plot(numbers, factors, color=_BLUE, linewidth=1)
-    axes.set_ylim(0, max(1.5, 1.1 * max(factors)))
+    axes.plot(_column(trials, "number"), _column(trials, "drift"), color=_BLUE, linewidth=1)
+    axes.set_ylim(0, max(1.5, 1.1 * max(_column(trials, "drift"))))
     return figure
 
 
 def spills(result: Json) -> Figure | None:
     trials = [trial for trial in _timed(result) if "spill_bytes" in trial]
-    if not any(trial["spill_bytes"] for trial in trials):
+    if not any(_column(trials, "spill_bytes")):
         return None
-    figure, axes = _axes("bytes spilled per work item", "time (ms)")
-    times = [trial["time_ms"] for trial in trials]
-    axes.scatter(
-        [t["spill_bytes"] for t in trials],
-        times,
-        9,
-        _BLUE,
-        alpha=0.5,
-        linewidths=0,
-        rasterized=len(times) > 2000,
-    )
-    axes.set_yscale("log")
-    _log_ticks(axes.yaxis, min(times), max(times))
-    return figure
+    return _times_against(trials, "spill_bytes", "bytes spilled per work item")[0]
 
 
 def roofline(result: Json) -> Figure | None:
@@ -203,24 +162,15 @@ def roofline(result: Json) -> Figure | None:
         return None
     bandwidth, peak = result["ceilings"]["bandwidth_gbs"], result["ceilings"]["gflops"]
     slower = result["best"]["time_ms"] / result["baseline"]["time_ms"]
-    if not result["gflops"]:
-        return _bars(
-            [
-                ("a copy", bandwidth),
-                ("winner", result["gbs"]),
-                ("baseline", result["gbs"] * slower),
-            ],
-            "GB/s",
-            _BLUE,
-        )
-    intensity, ridge = result["gflops"] / result["gbs"], peak / bandwidth
+    gbs, gflops = result["gbs"], result["gflops"]
+    if not gflops:
+        return _bars([("a copy", bandwidth), ("winner", gbs), ("baseline", gbs * slower)], "GB/s")
+    intensity, ridge = gflops / gbs, peak / bandwidth
     corners = np.array([min(intensity, ridge) / 10, ridge, max(intensity, ridge) * 10])
     figure, axes = _axes("operations per byte", "GFLOP/s")
-    axes.loglog(
-        corners, np.minimum(peak, corners * bandwidth), color=_GREY, label="measured ceiling"
-    )
-    axes.plot(intensity, result["gflops"] * slower, "o", color=_BLUE, label="baseline")
-    axes.plot(intensity, result["gflops"], "*", color=_RED, markersize=12, label="winner")
+    axes.loglog(corners, (corners * bandwidth).clip(max=peak), _GREY, label="measured ceiling")
+    axes.plot(intensity, gflops * slower, "o", color=_BLUE, label="baseline")
+    axes.plot(intensity, gflops, "*", color=_RED, markersize=12, label="winner")
     _log_ticks(axes.xaxis, *axes.get_xlim())
     _log_ticks(axes.yaxis, *axes.get_ylim())
     figure.legend(loc="outside upper center", ncols=3, frameon=False)

@@ -25,12 +25,10 @@ def result_of(trials: Sequence[Trial]) -> dict[str, Any]:
 
 def describe(title: str, result: dict[str, Any]) -> str:
     best = result["best"]
-    return section(
-        title,
-        [
-            ("best", show(best["config"]) if best else "none: every config failed"),
-            ("time", best and f"{duration(best['time_ms'])}, found at trial {result['found_at']}"),
-            ("speed-up", best and f"{result['speedup']:.2f}x over the first correct trial"),
-            ("trials", len(result["trials"])),
-        ],
-    )
+    rows = {
+        "best": show(best["config"]) if best else "none: every config failed",
+        "time": best and f"{duration(best['time_ms'])}, found at trial {result['found_at']}",
+        "speed-up": best and f"{result['speedup']:.2f}x over the first correct trial",
+        "trials": len(result["trials"]),
+    }
+    return section(title, rows.items())
