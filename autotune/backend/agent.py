@@ -11,6 +11,7 @@ import ctypes
 import os
 import sys
 import threading
+import traceback
 from collections import defaultdict, deque
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ from autotune.backend import protocol, wire
 from autotune.backend.deadline import Phase
 from autotune.backend.install import advice
 from autotune.backend.process import Process
-from autotune.backend.wire import Header, Message
+from autotune.backend.wire import Header, Message, Op
 from autotune.model.failure import Failure, Status
 
 _POLL_S = 0.05
@@ -28,7 +29,7 @@ _POLL_S = 0.05
 
 class Agent:
     def __init__(self, requests: int, replies: int, prelude: str) -> None:
-        self._replies, self._prelude, self._open = replies, prelude, {requests, replies}
+        self._replies, self._prelude = replies, prelude
         self._store: dict[str, Message] = {}
         self._waiting: dict[str, deque[Header]] = defaultdict(deque)
         self._pools: dict[str, list[Process]] = defaultdict(list)
@@ -42,6 +43,7 @@ class Agent:
             with suppress(EOFError):
                 while True:
                     self._news.put((worker, wire.receive(stream)))
+            os.close(stream)
             self._news.put((worker, None))
 
         threading.Thread(target=read, daemon=True).start()
@@ -58,6 +60,8 @@ class Agent:
                 self._dispatch()
         except OSError:
             pass
+        except Exception:
+            wire.send(self._replies, {"bug": traceback.format_exc()})
         finally:
             self._retire(self._workers())
 
@@ -70,24 +74,21 @@ class Agent:
             return True
         if worker is None:
             return message is not None and self._accept(*message)
-        if message is None:
-            self._open.remove(worker.replies)
-            os.close(worker.replies)
         if worker in self._workers():
             self._hear(worker, *message) if message else self._lose(worker, None)
         return True
 
     def _accept(self, header: Header, blobs: list[object]) -> bool:
         match header["op"]:
-            case "put":
+            case Op.PUT:
                 self._store[header["key"]] = header, blobs
-            case "drop":
+            case Op.DROP:
                 self._store.pop(header["key"], None)
-            case "stop":
+            case Op.STOP:
                 self._waiting[header["pool"]].clear()
                 pool = self._pools[header["pool"]]
                 self._retire([worker for worker in pool if worker.request or header["idle"]])
-            case "quit":
+            case Op.QUIT:
                 return False
             case _:
                 self._waiting[header["pool"]].append(header)
@@ -111,9 +112,7 @@ class Agent:
         pool = self._pools[name]
         idle = next((worker for worker in pool if not worker.request), None)
         if not idle and len(pool) < request["width"]:
-            foreign = [*self._open, *(worker.requests for worker in self._workers())]
-            pool.append(idle := Process(request, self._store, self._prelude, foreign))
-            self._open.add(idle.replies)
+            pool.append(idle := Process(request, self._store, self._prelude))
             self._listen(idle, idle.replies)
         return idle
 
@@ -126,7 +125,7 @@ class Agent:
                 return
         worker.served += 1
         if key := reply.pop("keep", None):
-            self._store[key], blobs = ({"op": "put", "key": key, **reply}, blobs), []
+            self._store[key], blobs = ({"op": Op.PUT, "key": key, **reply}, blobs), []
         wire.send(self._replies, reply | {"id": request["id"]}, blobs)
 
     def _retry(self, worker: Process, request: Header) -> bool:
@@ -141,11 +140,10 @@ class Agent:
         (end,) = self._retire([worker])
         if not request or (not late and self._retry(worker, request)):
             return
-        status = (
-            Status.TIMEOUT if late else Status.COMPILE if phase is Phase.BUILD else Status.CRASH
-        )
+        building = phase is Phase.BUILD
+        status = Status.TIMEOUT if late else Status.COMPILE if building else Status.CRASH
         message = late or f"the worker died in {phase.words}: {end}\n{output}".strip()
-        failure = Failure(status, message, build_failed=phase is Phase.BUILD)
+        failure = Failure(status, message, build_failed=building)
         wire.send(self._replies, {"id": request["id"], "failure": vars(failure)})
 
     def _retire(self, workers: list[Process]) -> list[str]:
@@ -158,22 +156,19 @@ class Agent:
 
 def _memory() -> int:
     if sys.platform == "win32":
-        ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(
-            ctypes.byref(kib := ctypes.c_uint64())
-        )
+        kib = ctypes.c_uint64()
+        ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kib))
         return kib.value << 10
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def main(prelude: str) -> None:
-    requests, replies = os.dup(0), os.dup(1)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    requests, replies = wire.take_stdio()
     boot = Path("/proc/sys/kernel/random/boot_id")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     booted = boot.read_text() if os.access(boot, os.R_OK) else ""
     os.write(replies, wire.GREETING)
-    machine = protocol.Machine(cores or 1, _memory(), booted, advice("runtime"))
+    machine = protocol.Machine(cores or 1, _memory(), booted, advice())
     wire.send(replies, {"version": protocol.VERSION, "machine": machine})
     Agent(requests, replies, prelude).run()
     os._exit(0)

@@ -13,19 +13,10 @@ from typing import Any, NamedTuple, Self
 
 from autotune.backend import launchers
 from autotune.backend.link import Link
-from autotune.backend.protocol import (
-    Item,
-    ListDevices,
-    Open,
-    Reply,
-    Request,
-    Task,
-    decoder,
-    reply_type,
-)
+from autotune.backend.protocol import Item, ListDevices, Open, Reply, Request, Task
 from autotune.clock import Expired
 from autotune.errors import AutotuneError, DeviceError
-from autotune.model.device import Device
+from autotune.model.device import Device, Kind
 from autotune.model.failure import Failure
 from autotune.model.plan import Plan
 
@@ -64,6 +55,7 @@ class Connection:
         self._link, self.index, self.device = link, index, device or Device()
         self.remote, self.machine = link.remote, link.machine
         self._aborted, self._sources, self._built = threading.Event(), dict[str, Item](), set[str]()
+        self._environments: dict[str, dict[str, str]] = {}
         self.begin({})
 
     def __enter__(self) -> Self:
@@ -106,36 +98,25 @@ class Connection:
         self,
         request: Request[Reply],
         data: Item | None = None,
-        pool: Pool = Pool.RUN,
+        pool: str = Pool.RUN,
         **deadlines: float,
     ) -> Future[Reply]:
         """`data` is the problem that it is about. Its future may raise `Failure`."""
-        return self._send(request, data, pool, {}, self._deadlines._replace(**deadlines))
-
-    def _send(
-        self,
-        request: Request[Reply],
-        data: Item | None,
-        pool: str,
-        env: Mapping[str, str],
-        deadlines: Deadlines,
-    ) -> Future[Reply]:
         items = [*filter(None, [data]), *(self._sources[task.source] for task in request.tasks)]
         # Only the timing worker takes the builders' binaries; a check builds as the runtime does.
         binaries = [task.build for task in request.tasks if pool is Pool.RUN]
         header = {
-            "op": type(request).__name__,
-            "request": vars(request),
             "pool": pool,
             "width": self.builders if pool is Pool.BUILD else 1,
-            "env": dict(env),
+            "env": self._environments.get(pool, {}),
+            "times": pool is Pool.RUN,
             "device": self.index,
             "hints": self._hints,
-            "deadlines": deadlines._asdict(),
+            "deadlines": self._deadlines._replace(**deadlines)._asdict(),
             "data": data and data.key,
             "needs": [item.key for item in items] + binaries,
         }
-        return self._link.request(header, items, decoder(reply_type(request)))
+        return self._link.request(request, header, items)
 
     def wait(self, futures: Collection[Future[Any]], expired: Expired | None = None) -> None:
         """Until one of them is done."""
@@ -160,9 +141,9 @@ class Connection:
         expired: Expired | None = None,
     ) -> Reply:
         """In a worker of its own, with these environment variables. An empty one is removed."""
-        pool = f"once:{next(_numbers)}"
+        self._environments[pool := f"once:{next(_numbers)}"] = dict(env)
         try:
-            return self.result(self._send(request, data, pool, env, Deadlines()), expired)
+            return self.result(self.submit(request, data, pool, **Deadlines()._asdict()), expired)
         finally:
             self._link.stop(pool, idle=True)
             if data:
@@ -185,6 +166,10 @@ class Connection:
         self._aborted.set()
 
 
+def _mend(link: Link) -> str:
+    return f"install your GPU's driver, or for the CPU {link.machine.advice}"
+
+
 def _list(link: Link, env: Mapping[str, str] | None = None) -> tuple[Device, ...]:
     try:
         lister = Connection(link)
@@ -193,26 +178,23 @@ def _list(link: Link, env: Mapping[str, str] | None = None) -> tuple[Device, ...
         raise DeviceError(f"a driver failed while the devices were listed: {failure}") from None
     if not found:
         place = f"{link.remote} has" if link.remote else "there is"
-        advice = link.machine.advice
-        raise DeviceError(
-            f"{place} no OpenCL device; install your GPU's driver, or for the CPU {advice}"
-        )
+        raise DeviceError(f"{place} no OpenCL device; {_mend(link)}")
     return found
 
 
 def _preference(device: Device) -> tuple[object, ...]:
-    if device.kind == "gpu":
+    if device.kind == Kind.GPU:
         return 0, device.shared_memory, -device.global_mem_size, -device.compute_units
-    return 1 + ("cpu", "other", "simulator").index(device.kind), device.profile.rank
+    return list(Kind).index(device.kind), device.profile.rank
 
 
 def _fits(index: int, device: Device, wanted: str | Device | None) -> bool:
     """The simulator has to be asked for by name."""
     if wanted is None or isinstance(wanted, Device):
-        return device.identity == wanted.identity if wanted else device.kind != "simulator"
+        return device.identity == wanted.identity if wanted else device.kind != Kind.SIMULATOR
     if wanted.isdecimal() and len(wanted) < 3:
         return index == int(wanted)
-    if (word := wanted.lower()) in ("gpu", "cpu"):
+    if (word := wanted.lower()) in (Kind.GPU, Kind.CPU):
         return device.kind == word
     names = device.device_name, device.board_name, device.platform_name, device.driver_version
     return word in "\n".join((*names, device.hardware, device.driver)).lower()
@@ -230,10 +212,8 @@ def _choose(link: Link, wanted: str | Device | None, taken: Collection[int] = ()
         else:
             return connection
     if faults or wanted is None:
-        raise DeviceError(
-            f"no OpenCL device works:{''.join(faults) or ' there is only a simulator'}\n"
-            f"Install your GPU's driver, or for the CPU {link.machine.advice}"
-        )
+        why = "".join(faults) or " there is only a simulator"
+        raise DeviceError(f"no OpenCL device works:{why}\nTo get one, {_mend(link)}")
     known = "".join(f"\n  {at}: {d.device_name} ({d.driver})" for at, d in devices)
     name = wanted.device_name if isinstance(wanted, Device) else wanted
     raise DeviceError(f"no device matches '{name}'; give an index or part of a name:{known}")
@@ -263,10 +243,9 @@ def connect_all(
 ) -> Iterator[list[Connection]]:
     """To each device on each board, or on this machine."""
     found: dict[tuple[str | None, int], Connection] = {}
+    places: Collection[str | None] = dict.fromkeys(remotes) or [None]
     with ExitStack() as stack:
-        for remote, wanted in itertools.product(
-            dict.fromkeys(remotes) or [None], devices or [None]
-        ):
+        for remote, wanted in itertools.product(places, devices or [None]):
             taken = [index for place, index in found if place == remote]
             connection = stack.enter_context(connect(wanted, remote, python, taken))
             found.setdefault((remote, connection.index), connection)
@@ -278,7 +257,7 @@ def connect_to_simulator(env: Mapping[str, str]) -> Connection:
     with ExitStack() as on_failure:
         link = on_failure.enter_context(closing(Link(launchers.to(None))))
         for index, device in enumerate(_list(link, env)):
-            if device.kind == "simulator":
+            if device.kind == Kind.SIMULATOR:
                 on_failure.pop_all()
                 return Connection(link, index, device)
     raise DeviceError("it is not installed")

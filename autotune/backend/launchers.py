@@ -23,7 +23,7 @@ import importlib.machinery, sys
 class Sent:
     def find_spec(self, name, path=None, target=None):
         if name in SOURCES:
-            return importlib.machinery.ModuleSpec(name, self, is_package=name in PACKAGES)
+            return importlib.machinery.ModuleSpec(name, self, is_package=True)
     def create_module(self, spec):
         pass
     def exec_module(self, module):
@@ -43,9 +43,8 @@ class Launcher(NamedTuple):
         shield = _IGNORING_CTRL_C if os.name == "posix" else ()
         group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
         pipe = subprocess.PIPE
-        return subprocess.Popen(
-            (*shield, *self.command), 0, None, pipe, pipe, errors, creationflags=group
-        )
+        command = *shield, *self.command
+        return subprocess.Popen(command, 0, None, pipe, pipe, errors, creationflags=group)
 
     @property
     def script(self) -> bytes:
@@ -63,19 +62,11 @@ def to(remote: str | None, python: str = "python3") -> Launcher:
 def _over_ssh(remote: str, python: str) -> Launcher:
     if not re.fullmatch(r"[^\s-]\S*", remote):
         raise SpecError(f"--remote: '{remote}' is not a host; write user@board or an ssh alias")
-    sources = {
-        ".".join(path.relative_to(paths.PACKAGE.parent).with_suffix("").parts): path.read_text(
-            "utf-8"
-        )
-        for pattern in _SENT
-        for path in paths.PACKAGE.glob(pattern)
-    }
-    packages = [
-        "autotune",
-        *(n.removesuffix(".__init__") for n in sources if n.endswith("__init__")),
-    ]
-    sources |= dict.fromkeys(packages, "")
-    prelude = f"{_ONE_THREAD}\nSOURCES, PACKAGES = {sources!a}, {packages!a}\n{_IMPORTER}"
+    sources = {"autotune": ""}
+    for path in (path for pattern in _SENT for path in paths.PACKAGE.glob(pattern)):
+        name = ".".join(path.relative_to(paths.PACKAGE.parent).with_suffix("").parts)
+        sources[name.removesuffix(".__init__")] = path.read_text("utf-8")
+    prelude = f"{_ONE_THREAD}\nSOURCES = {sources!a}\n{_IMPORTER}"
     program = f"~/{shlex.quote(python[2:])}" if python.startswith("~/") else shlex.quote(python)
     settings = (
         "ClearAllForwardings=yes",  # of ports only

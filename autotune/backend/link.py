@@ -8,7 +8,8 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,21 +17,22 @@ from typing import Any
 
 from autotune.backend import protocol, wire
 from autotune.backend.launchers import Launcher
-from autotune.backend.protocol import Check, Item, Machine, decoder
-from autotune.backend.wire import Header
+from autotune.backend.protocol import Check, Item, Machine, Request, decoder, reply_type
+from autotune.backend.wire import Header, Op
 from autotune.errors import DeviceError, InternalError
 from autotune.model.failure import Failure, Status
 
 RECONNECT_S = 600.0
 _MAX_BANNER = 1 << 16
+_NEEDS = "its Python (see --remote-python) must have numpy and pyopencl"
 log = logging.getLogger("autotune")
 
 
 @dataclass(eq=False)
 class _Pending:
+    request: Request[Any]
     header: Header
     items: Sequence[Item]
-    decode: Callable[[Any], Any]
     future: Future[Any] = field(default_factory=Future)
     suspected: bool = False
 
@@ -42,7 +44,7 @@ class Link:
         self._pending: dict[int, _Pending] = {}
         self._sending = threading.Lock()
         self._closed = threading.Event()
-        self._broken: DeviceError | None = None
+        self._broken: Exception | None = None
         self._connect()
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
@@ -67,18 +69,15 @@ class Link:
                 errors.seek(0)
                 lines = errors.read(_MAX_BANNER).decode(errors="replace").strip().splitlines()
                 cause = lines[-1] if lines else "it ended without a word"
-                if not self.remote:
-                    raise DeviceError(f"cannot start a worker: {cause}") from None
-                raise DeviceError(
-                    f"{self.remote}: cannot start a worker: "
-                    f"{cause}\n`ssh {self.remote}` must work, "
-                    "and its Python (see --remote-python) must have numpy and pyopencl"
-                ) from None
-        if hello.get("version") != protocol.VERSION:
+                message = f"cannot start a worker: {cause}"
+                if self.remote:
+                    message = (
+                        f"{self.remote}: {message}\n`ssh {self.remote}` must work, and {_NEEDS}"
+                    )
+                raise DeviceError(message) from None
+        if (version := hello.get("version")) != protocol.VERSION:
             self._hang_up()
-            raise DeviceError(
-                f"the worker speaks protocol {hello.get('version')}; reinstall autotune"
-            )
+            raise DeviceError(f"the worker speaks protocol {version}; reinstall autotune")
         self.machine: Machine = decoder(Machine)(hello["machine"])
 
     def _hang_up(self) -> None:
@@ -90,11 +89,10 @@ class Link:
             self._process.kill()
             self._process.wait()
 
-    def request(
-        self, header: Header, items: Sequence[Item], decode: Callable[[Any], Any]
-    ) -> Future[Any]:
+    def request(self, request: Request[Any], route: Header, items: Sequence[Item]) -> Future[Any]:
         """Send a request, after those of its items that the agent lacks."""
-        pending = _Pending(header | {"id": next(self._ids)}, items, decode)
+        header = {"id": next(self._ids), "op": type(request).__name__, "request": vars(request)}
+        pending = _Pending(request, header | route, items)
         while not self._sending.acquire(timeout=0.1):  # held while a lost link is waited out
             if self._closed.is_set():
                 raise DeviceError("the link is closed")
@@ -112,14 +110,14 @@ class Link:
             for item in items:
                 if item.key not in self._sent:
                     self._sent.add(item.key)
-                    put = {"op": "put", "key": item.key, "value": item.value}
+                    put = {"op": Op.PUT, "key": item.key, "value": item.value}
                     wire.send(self._out.fileno(), put, item.blobs)
             wire.send(self._out.fileno(), header)
 
     def drop(self, key: str) -> None:
         with self._sending:
             self._sent.discard(key)
-            self._send({"op": "drop", "key": key})
+            self._send({"op": Op.DROP, "key": key})
 
     def stop(self, pool: str, idle: bool) -> None:
         """Forget a pool's requests, and kill its busy workers, or with `idle` all of them."""
@@ -127,36 +125,39 @@ class Link:
             for number, pending in list(self._pending.items()):
                 if pending.header["pool"] == pool:
                     self._pending.pop(number, None)
-            self._send({"op": "stop", "pool": pool, "idle": idle})
+            self._send({"op": Op.STOP, "pool": pool, "idle": idle})
 
     def _read(self) -> None:
         try:
             while not self._closed.is_set():
                 try:
                     self._deliver(*wire.receive(self._in.fileno()))
-                except (EOFError, OSError, KeyError, TypeError, ValueError):
+                except (EOFError, OSError, ValueError):
                     if not self._closed.is_set():
                         self._process.kill()  # which frees a thread that is stuck in sending
                     with self._sending:
                         self._hang_up()
                         self._reconnect()
-        except DeviceError as error:
-            self._broken = error
-            for pending in list(self._pending.values()):
-                pending.future.set_exception(error)
+        except (DeviceError, InternalError) as error:
+            with self._sending:
+                self._broken = error
+                while self._pending:
+                    self._pending.popitem()[1].future.set_exception(error)
 
     def _deliver(self, reply: Header, blobs: list[Any]) -> None:
-        if not (pending := self._pending.get(reply["id"])):
-            return
-        if "reply" in reply:
-            value = pending.decode(reply["reply"])
-            pending.future.set_result(
-                value._replace(blobs=blobs) if hasattr(value, "blobs") else value
-            )
-        elif "failure" in reply:
-            pending.future.set_exception(decoder(Failure)(reply["failure"]))
-        else:
-            pending.future.set_exception(InternalError(f"in a worker:\n{reply['bug']}"))
+        """A bug ends every request, so it shows even if nobody waits for the one that met it."""
+        if "bug" in reply:
+            raise InternalError(f"in a worker:\n{reply['bug']}")
+        try:
+            if not (pending := self._pending.get(reply["id"])):
+                return
+            if "failure" in reply:
+                pending.future.set_exception(decoder(Failure)(reply["failure"]))
+            else:
+                value = decoder(reply_type(pending.request))(reply["reply"])
+                pending.future.set_result(value._replace(blobs=blobs) if blobs else value)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InternalError(f"a worker's reply breaks the protocol: {error!r}") from error
         self._pending.pop(reply["id"], None)
 
     def _reconnect(self) -> None:
@@ -176,12 +177,11 @@ class Link:
 
     def _resend(self, rebooted: bool) -> None:
         """What was running is blamed for a reboot or a second dropped link. The rest goes on."""
-        running: dict[str, int] = {}
+        running = Counter[str]()
         for number, pending in sorted(self._pending.items()):
-            pool = pending.header["pool"]
-            running[pool] = running.get(pool, 0) + 1
+            running[pool := pending.header["pool"]] += 1
             if running[pool] <= pending.header["width"]:
-                if pending.suspected or (rebooted and pending.header["op"] == Check.__name__):
+                if pending.suspected or (rebooted and isinstance(pending.request, Check)):
                     del self._pending[number]
                     what = "the machine rebooted" if rebooted else "the link dropped twice"
                     pending.future.set_exception(Failure(Status.CRASH, f"{what} while this ran"))
@@ -193,9 +193,10 @@ class Link:
         """Returns once the agent has killed its workers."""
         self._closed.set()
         if self._sending.acquire(timeout=5):
-            self._send({"op": "quit"})
+            self._send({"op": Op.QUIT})
             self._sending.release()
             self._reader.join(15)
-        self._process.kill()
-        self._reader.join(1)
+        if self._reader.is_alive():
+            self._process.kill()
+            self._reader.join(1)
         self._hang_up()

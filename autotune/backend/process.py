@@ -10,7 +10,6 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -23,24 +22,22 @@ from autotune.backend.worker import serve
 _LINUX = sys.platform in ("linux", "android")
 _PR_SET_PDEATHSIG = 1
 _MAX_OUTPUT = 2000
+_MAX_FILES = 1024
 _RESUME = "from autotune.backend.process import resume; resume()"
 
 
 class Process:
-    """`prelude` is Python that makes autotune importable. `foreign` are the agent's other files."""
+    """`prelude` is Python that makes autotune importable."""
 
-    def __init__(
-        self, first: Header, store: dict[str, Message], prelude: str, foreign: Collection[int]
-    ) -> None:
+    def __init__(self, first: Header, store: dict[str, Message], prelude: str) -> None:
         self.request: Header | None = None
         self.served = 0
         self._files = ExitStack()
         self._output = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        (requests, self.requests), (self.replies, replies) = wire.pipe(), wire.pipe()
+        (requests, self.requests), (self.replies, replies) = os.pipe(), os.pipe()
+        streams = wire.widen(requests), wire.widen(replies), self._output.fileno()
         env = {
-            name: text
-            for name, text in (os.environ | first["env"]).items()
-            if text or name not in first["env"]
+            n: text for n, text in (os.environ | first["env"]).items() if first["env"].get(n, True)
         }
         self._child: subprocess.Popen[bytes] | None = None
         self.holds: set[str] = set()
@@ -50,30 +47,27 @@ class Process:
             with warnings.catch_warnings(action="ignore"):  # the other threads only read pipes
                 self._pid = os.fork()
             if not self._pid:
-                for other in (*foreign, self.requests, self.replies):
-                    os.close(other)
-                os.dup2(self._output.fileno(), 2)
+                for standard, stream in enumerate(streams):
+                    os.dup2(stream, standard)
+                os.closerange(len(streams), _MAX_FILES)  # or the agent's pipes would never close
                 os.environ.clear()
                 os.environ.update(env)
                 for key in store.keys() - self.holds:
                     del store[key]
-                _work(requests, replies, store, self.deadline)
+                _work(store, self.deadline)
         else:
-            self._run(prelude, env, requests, replies)
+            self._run(prelude, env, streams)
         os.close(requests)
         os.close(replies)
 
-    def _run(self, prelude: str, env: dict[str, str], requests: int, replies: int) -> None:
-        folder = Path(
-            self._files.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        )
+    def _run(self, prelude: str, env: dict[str, str], streams: tuple[int, int, int]) -> None:
+        temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        folder = Path(self._files.enter_context(temporary))
         (script := folder / "worker.py").write_text(f"{prelude}\n{_RESUME}")
         (shared := folder / "deadline").write_bytes(bytes(deadline.SIZE))
         self.deadline = Deadline(self._files.enter_context(shared.open("r+b")).fileno())
         command = [sys.executable, "-P", str(script), str(shared)]
-        self._child = subprocess.Popen(
-            command, stdin=requests, stdout=replies, stderr=self._output, env=env
-        )
+        self._child = subprocess.Popen(command, 0, None, *streams, env=env)
         self._pid = self._child.pid
 
     def take_output(self) -> str:
@@ -97,9 +91,7 @@ class Process:
         with self._files:
             for _ in range(2500):
                 if (code := self._poll()) is not None:
-                    return (
-                        signal.strsignal(-code) or "a signal" if code < 0 else f"exit status {code}"
-                    )
+                    return f"exit status {code}" if code >= 0 else f"{signal.strsignal(-code)}"
                 time.sleep(0.002)
         return "it cannot be killed"
 
@@ -112,18 +104,16 @@ class Process:
 
 def resume() -> None:
     """The start of a worker that was not forked."""
-    _work(os.dup(0), os.dup(1), {}, Deadline(os.open(sys.argv[1], os.O_RDWR)))
+    _work({}, Deadline(os.open(sys.argv[1], os.O_RDWR)))
 
 
-def _work(requests: int, replies: int, store: dict[str, Message], shared: Deadline) -> NoReturn:
+def _work(store: dict[str, Message], shared: Deadline) -> NoReturn:
     try:
         with suppress(AttributeError):
             os.setpgid(0, 0)  # so that a linker which it starts is killed with it
         if _LINUX:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, 9)
-        # A kernel's printf must not crowd out what a driver has to say.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        serve(requests, replies, store, shared)
+        serve(*wire.take_stdio(), store, shared)
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:

@@ -8,6 +8,7 @@ import os
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
+from enum import StrEnum, auto
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,23 @@ MAX_HEADER = 64 << 20
 MAX_BLOB = 1 << 36
 
 
+class Op(StrEnum):
+    """What a message to the agent asks for, unless it is a request for a worker."""
+
+    PUT = auto()
+    DROP = auto()
+    STOP = auto()
+    QUIT = auto()
+
+
+def take_stdio() -> tuple[int, int]:
+    """Standard input and output, kept from a driver and from a kernel's printf."""
+    streams = os.dup(0), os.dup(1)
+    for stream in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    return streams
+
+
 def widen(pipe: int) -> int:
     """Arrays cross a pipe several times faster if it holds more."""
     with suppress(ImportError, AttributeError, OSError):
@@ -26,11 +44,6 @@ def widen(pipe: int) -> int:
 
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
     return pipe
-
-
-def pipe() -> tuple[int, int]:
-    reading, writing = os.pipe()
-    return reading, widen(writing)
 
 
 def send(fd: int, header: Header, blobs: Sequence[Any] = ()) -> None:
@@ -48,11 +61,11 @@ def write(fd: int, view: memoryview) -> None:
 def receive(fd: int) -> Message:
     """The next message. A closed or garbled stream raises EOFError."""
     stream = io.FileIO(fd, closefd=False)
-    (length,) = struct.unpack("<I", _read(stream, 4, 4))
     try:
+        (length,) = struct.unpack("<I", _read(stream, 4, 4))
         header, sizes = json.loads(_read(stream, length, MAX_HEADER).tobytes())
         return dict(header), [_read(stream, size, MAX_BLOB) for size in sizes]
-    except (ValueError, TypeError, RecursionError, MemoryError) as problem:
+    except (OSError, ValueError, TypeError, RecursionError, MemoryError) as problem:
         raise EOFError("the stream is garbled") from problem
 
 
@@ -62,11 +75,7 @@ def _read(stream: io.FileIO, size: int, limit: int) -> Any:
     data = np.empty(size, np.uint8)
     rest = data.data
     while rest:
-        try:
-            count = stream.readinto(rest)
-        except OSError:
-            count = 0
-        if not count:
+        if not (count := stream.readinto(rest)):
             raise EOFError("the stream is closed")
         rest = rest[count:]
     return data

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import traceback
 from collections import OrderedDict
-from functools import cached_property, partial, singledispatchmethod
+from functools import cached_property, lru_cache, partial, singledispatchmethod
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from autotune.backend.driver import Driver, DriverError, Handle
 from autotune.backend.opencl import pocl
 from autotune.backend.opencl.discover import all_devices, described
 from autotune.backend.opencl.pyopencl_driver import open_driver
-from autotune.backend.wire import Header, Message
+from autotune.backend.wire import Header, Message, Op
 from autotune.errors import DeviceError
 from autotune.model.failure import Failure, Status
 from autotune.model.plan import OUTPUTS, Step
@@ -43,37 +43,34 @@ class _Build(NamedTuple):
 
 
 def serve(requests: int, replies: int, store: dict[str, Message], deadline: Deadline) -> None:
-    server, opened = None, None
+    @lru_cache(1)
+    def server(index: int, **hints: str) -> Server:
+        return Server(open_driver(all_devices()[index], hints), store, deadline)
+
     while True:
         header, blobs = wire.receive(requests)
-        if header["op"] == "put":
+        if header["op"] == Op.PUT:
             store[header["key"]] = header, blobs
             continue
-        if header["pool"] == "run":
-            pocl.pin_threads()
-        for key in header["dropped"]:
-            store.pop(key, None)
         try:
+            if header["times"]:
+                pocl.pin_threads()
+            for key in header["dropped"]:
+                store.pop(key, None)
             request = p.decoder(p.REQUESTS[header["op"]])(header["request"])
             if isinstance(request, p.ListDevices):
-                reply: Message = {"reply": list(map(described, all_devices()))}, []
+                wire.send(replies, {"reply": list(map(described, all_devices()))})
             else:
-                if server is None or opened != (header["device"], header["hints"]):
-                    driver = open_driver(all_devices()[header["device"]], header["hints"])
-                    server, opened = (
-                        Server(driver, store, deadline),
-                        (header["device"], header["hints"]),
-                    )
-                reply = server.answer(request, header)
+                opened = server(header["device"], **header["hints"])
+                wire.send(replies, *opened.answer(request, header))
         except Failure as failure:
-            reply = {"failure": vars(failure)}, []
+            wire.send(replies, {"failure": vars(failure)})
         except (DriverError, DeviceError, MemoryError) as problem:
             # After an error that nobody foresaw, the context may be poisoned.
             crash = Failure(Status.CRASH, str(problem) or "out of memory", fatal=True)
-            reply = {"failure": vars(crash)}, []
+            wire.send(replies, {"failure": vars(crash)})
         except Exception:
-            reply = {"bug": traceback.format_exc()}, []
-        wire.send(replies, *reply)
+            wire.send(replies, {"bug": traceback.format_exc()})
 
 
 class Server:
@@ -111,8 +108,9 @@ class Server:
             shared, binary = self._store.get(task.build, ({}, [b""]))
             program = Program(self._driver, source, task.plan.options, bytes(binary[0]))
             known = p.decoder(p.Built)(shared["reply"]).resources if shared else ()
-            for step, resources in zip(task.plan.steps, known, strict=False):
-                program.remember(step.kernel, resources)
+            program.known.update(
+                zip((step.kernel for step in task.plan.steps), known, strict=False)
+            )
             self._builds[task.build] = _Build(program, (time.perf_counter() - start) * 1e3, set())
             if len(self._builds) > _MAX_BUILDS:
                 self._builds.popitem(last=False)
@@ -182,12 +180,10 @@ class Server:
         start = time.perf_counter()
         if request.share and not self._profile.compiles_each_group:
             self._blobs = [self._driver.binary(self._builds.pop(request.task.build).program.handle)]
-        elif request.share and all(
-            plan.local_sizes
-        ):  # a small launch fills the driver's disk cache
+        elif request.share and all(plan.local_sizes):  # a small launch fills the driver's cache
             build.program.check_limits(plan)
             small = plan._replace(steps=tuple(map(self._shrunk, plan.steps)))
-            arrays = [Plain(self._driver, slot, None) for slot in plan.arrays]
+            arrays = [Plain(self._driver, slot) for slot in plan.arrays]
             self._first_launch(build, Runner(build.program, small, arrays))
         return p.Built(resources, build.compile_ms, (time.perf_counter() - start) * 1e3)
 
@@ -229,9 +225,8 @@ class Server:
         if not anchor:
             self._drift = 1.0
             return pacing.alone(first, sample)
-        beside = partial(
-            watch.steady_ms, self._warmed(anchor.task), watch.batch_for(anchor.time_ms)
-        )
+        rival, batch = self._warmed(anchor.task), watch.batch_for(anchor.time_ms)
+        beside = partial(watch.steady_ms, rival, batch)
         time_ms, self._drift = pacing.measure(first, sample, beside, *anchor[1:], self._drift)
         return time_ms
 
@@ -273,8 +268,6 @@ class Server:
             finish(self._driver, events[-1])
             stamps.append([queued, time.perf_counter_ns()])
             if self._stopwatch.honest:
-                stamps[-1] += [
-                    *self._driver.stamps(events[0])[:3],
-                    self._driver.stamps(events[-1])[3],
-                ]
+                first, last = map(self._driver.stamps, (events[0], events[-1]))
+                stamps[-1] += [*first[:3], last[3]]
         return stamps

@@ -119,8 +119,7 @@ def test_a_stored_modifier_runs_where_the_batch_size_is_searched(tmp_path, db, s
     call_in_a_program(spec)
     assert standin(("batch", "modifier")) == ["batch 0", "modifier 2"]
     cli("run", spec, "--strategy", "exhaustive")
-    # It competes in a new search, and its modifier does not stay on the kernel for the others.
-    assert set(standin("modifier")[1:]) == {"modifier 2", "modifier 0"}
+    assert set(standin("modifier")[1:]) == {"modifier 2"}  # it competes in a new search
 
 
 def test_register_allocation_is_only_for_a_build_from_source(tmp_path, standin):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,8 @@ from autotune.backend.bench.compare import Array, Tolerance, mismatch
 from autotune.backend.bench.program import allocate
 from autotune.backend.bench.scan import CLEAN, LANES, Scanner
 from autotune.backend.driver import Driver, Handle
-from autotune.model.failure import Failure, Mismatch, Status
-from autotune.model.plan import Slot
+from autotune.model.failure import Failure, Status
+from autotune.model.plan import Role, Slot
 
 _PAGE = 4096
 _MIN_GUARD, _MAX_GUARD = 1 << 16, 1 << 20
@@ -32,7 +33,7 @@ class Data(NamedTuple):
 class Plain:
     """An array that is inspected on the host. Images are these."""
 
-    def __init__(self, driver: Driver, slot: Slot, data: Data | None) -> None:
+    def __init__(self, driver: Driver, slot: Slot, data: Data | None = None) -> None:
         self.driver, self.slot, self.data = driver, slot, data or Data()
         self.memory = self._allocate()
         if data:
@@ -61,8 +62,8 @@ class Plain:
 
     def inspect(self) -> None:
         """Raise if the launch left anything but the expected data."""
-        initial, expected, tolerance, _ = self.data
-        if self.slot.role == "in" and initial is not None:
+        initial, expected, *_ = self.data
+        if self.slot.role == Role.IN and initial is not None:
             now = self.read()
             if not np.array_equal(_bits(now), _bits(initial)):
                 self.restore()
@@ -70,7 +71,11 @@ class Plain:
                 where = found.message if found else self.slot.name
                 raise Failure(Status.WRONG, f"changed an input: {where}")
         elif expected is not None:
-            _complain(mismatch(self.slot.name, self.read(), expected, tolerance))
+            self._compare(self.read(), expected)
+
+    def _compare(self, got: Array, expected: Array, window: slice | None = None) -> None:
+        if found := mismatch(self.slot.name, got, expected, self.data.tolerance, window):
+            raise Failure(Status.WRONG, found.message, mismatch=found)
 
 
 class Guarded(Plain):
@@ -79,7 +84,7 @@ class Guarded(Plain):
     def _allocate(self) -> Any:
         nbytes = self.slot.nbytes
         self.guard = min(max(_MIN_GUARD, _pages(nbytes)), _MAX_GUARD)
-        self.pattern = _INPUT_GUARD if self.slot.role == "in" else _OUTPUT_GUARD
+        self.pattern = _INPUT_GUARD if self.slot.role == Role.IN else _OUTPUT_GUARD
         self.size = _pages(nbytes) + 2 * self.guard
         self.whole = self._framed(None)
         return self.driver.part(self.whole, self.guard, nbytes)
@@ -100,17 +105,13 @@ class Guarded(Plain):
         super().inspect()
 
     def inspect_guards(self) -> None:
-        itemsize = np.dtype(self.slot.dtype).itemsize
+        itemsize, length = np.dtype(self.slot.dtype).itemsize, math.prod(self.slot.shape)
         for zone in self._zones():
             found = np.empty(len(zone), np.uint8)
             self.driver.read(self.whole, found, zone.start)
             if (marked := found != self.pattern).any():
                 index = (zone.start + int(marked.argmax()) - self.guard) // itemsize
-                side = (
-                    "before its start"
-                    if index < 0
-                    else f"its length is {self.slot.nbytes // itemsize}"
-                )
+                side = "before its start" if index < 0 else f"its length is {length}"
                 # The stray writes may reach beyond the guard, into anything.
                 message = f"wrote out of bounds: {self.slot.name}[{index}] ({side})"
                 raise Failure(Status.WRONG, message, fatal=True)
@@ -122,10 +123,10 @@ class Resident(Guarded):
     def __init__(self, driver: Driver, slot: Slot, data: Data) -> None:
         self._initial: Handle = None
         super().__init__(driver, slot, data)
-        if slot.role == "inout":
+        if slot.role == Role.INOUT:
             self._initial = self._framed(data.initial)
-        self._wanted = self._framed(data.initial if slot.role == "in" else data.expected)
-        self._loose = slot.role != "in" and slot.dtype.startswith("float")
+        self._wanted = self._framed(data.initial if slot.role == Role.IN else data.expected)
+        self._loose = slot.role != Role.IN and slot.dtype.startswith("float")
         self._itemsize = np.dtype(slot.dtype).itemsize if self._loose else 4
 
     def restore(self, poison: int | None = None) -> None:
@@ -149,15 +150,8 @@ class Resident(Guarded):
             got = np.empty(nbytes, np.uint8).view(self.slot.dtype)
             self.driver.read(self.memory, got, offset)
             window = slice(offset // got.itemsize, (offset + nbytes) // got.itemsize)
-            _complain(
-                mismatch(self.slot.name, got, self.data.expected, self.data.tolerance, window)
-            )
+            self._compare(got, self.data.expected, window)
         self.inspect()
-
-
-def _complain(found: Mismatch | None) -> None:
-    if found:
-        raise Failure(Status.WRONG, found.message, mismatch=found)
 
 
 def _bits(array: Array) -> Array:

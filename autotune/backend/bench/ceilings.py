@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -17,8 +18,8 @@ from autotune.backend.bench.runner import Runner
 from autotune.backend.bench.stopwatch import Stopwatch
 from autotune.backend.driver import Driver
 from autotune.errors import DeviceError
-from autotune.model.device import Device
-from autotune.model.plan import Plan, Slot, Step
+from autotune.model.device import Device, Kind
+from autotune.model.plan import Plan, Role, Slot, Step
 
 _PROBE = "kernel void probe(global int *a) { a[get_global_id(0)] = get_global_id(0); }"
 _SOURCE = """
@@ -40,7 +41,7 @@ kernel void arithmetic(global W *to, global const W *from, int rounds) {
 """
 _FLOPS_PER_ROUND = 12 * 4 * 2
 _STEADINESS_S = 2.0
-CLOCK_FILES = ("class/kgsl/kgsl-3d0/gpuclk", "class/devfreq/*/cur_freq")
+_CLOCK_FILES = ("class/kgsl/kgsl-3d0/gpuclk", "class/devfreq/*/cur_freq")
 
 
 class Ceilings(NamedTuple):
@@ -60,13 +61,14 @@ def _runner(
     program: Program, name: str, items: int, group: int, arrays: list[Plain], *scalars: Slot
 ) -> Runner:
     slots = (*(array.slot for array in arrays), *scalars)
-    step = Step(name, tuple(slot.name for slot in slots), (items,), (group,) if group else None)
+    local = (program.group(name, group),) if group else None
+    step = Step(name, tuple(slot.name for slot in slots), (items,), local)
     return Runner(program, Plan((), slots, (step,)), arrays)
 
 
 def prove(driver: Driver, salt: str = "") -> Runner:
     """Raise unless the runtime can build and run the simplest kernel."""
-    name, array = f"probe{salt}", Plain(driver, Slot("a", "out", "int32", (4,)), None)
+    name, array = f"probe{salt}", Plain(driver, Slot("a", Role.OUT, "int32", (4,)))
     runner = _runner(Program(driver, _PROBE.replace("probe", name), []), name, 4, 0, [array])
     runner.enqueue()
     if array.read().tolist() != [0, 1, 2, 3]:
@@ -76,11 +78,9 @@ def prove(driver: Driver, salt: str = "") -> Runner:
 
 def real_clock_mhz(device: Device, sysfs: Path = Path("/sys")) -> float | None:
     """The GPU's clock by the operating system, where it tells."""
-    for path in (path for pattern in CLOCK_FILES for path in sorted(sysfs.glob(pattern))):
+    for path in (path for pattern in _CLOCK_FILES for path in sorted(sysfs.glob(pattern))):
         # devfreq also lists memory controllers and the like.
-        if device.kind == "gpu" and any(
-            word in path.parent.name for word in ("gpu", "mali", "kgsl")
-        ):
+        if device.kind == Kind.GPU and re.search("gpu|mali|kgsl", path.parent.name):
             with suppress(OSError, ValueError):
                 return int(path.read_text()) / 1e6
     return None
@@ -94,26 +94,21 @@ def measure(driver: Driver, stopwatch: Stopwatch, full: bool) -> Ceilings:
         return min(stopwatch.sample(runner, batch).kernel for _ in range(5))
 
     device = driver.device
-    cpu, slow = device.kind == "cpu", device.kind == "simulator"
+    cpu, slow = device.kind == Kind.CPU, device.kind == Kind.SIMULATOR
     lanes = max(device.preferred_vector_width, device.native_vector_width, 1)
     options = [f"-DV=float{16 if cpu else 4}", f"-DW=float{lanes if lanes > 1 else ''}"]
     program, enough = Program(driver, _SOURCE, options), 1 << (16 if slow else 28 if cpu else 29)
-    nbytes = 1 << (
-        min(device.max_alloc_size, device.global_mem_size // 16, enough).bit_length() - 1
-    )
-    arrays = [Plain(driver, Slot(name, "out", "uint8", (nbytes,)), None) for name in ("to", "from")]
+    room = min(device.max_alloc_size, device.global_mem_size // 16, enough)
+    nbytes = 1 << (room.bit_length() - 1)
+    arrays = [Plain(driver, Slot(name, Role.OUT, "uint8", (nbytes,))) for name in ("to", "from")]
     driver.fill(arrays[1].memory, np.array([0.3, 0.7, 0.9, 0.5], np.float32), 0, nbytes)
-    copying = _runner(
-        program, "copy", nbytes // (64 if cpu else 16), program.group("copy", 256), arrays
-    )
+    copying = _runner(program, "copy", nbytes // (64 if cpu else 16), 256, arrays)
     bandwidth = 2 * nbytes / best_ms(copying) / 1e6
 
-    group = program.group("arithmetic", 1 if cpu else 128)
     items = min(device.compute_units * (64 if cpu else 64 * 128), nbytes // (4 * lanes))
     for rounds in (4**power for power in range(14)):
-        busy = _runner(
-            program, "arithmetic", items, group, arrays, Slot("n", "scalar", "int32", (), rounds)
-        )
+        count = Slot("n", Role.SCALAR, "int32", (), rounds)
+        busy = _runner(program, "arithmetic", items, 1 if cpu else 128, arrays, count)
         if (time_ms := best_ms(busy)) > 4:
             break
     rates = bandwidth, items * lanes * rounds * _FLOPS_PER_ROUND / time_ms / 1e6
@@ -124,10 +119,8 @@ def measure(driver: Driver, stopwatch: Stopwatch, full: bool) -> Ceilings:
     while perf_counter() - start < _STEADINESS_S:
         times.append(median(stopwatch.sample(busy).kernel for _ in range(3)))
         clocks.append(real_clock_mhz(device))
-    start, tiny = (
-        perf_counter(),
-        prove(driver, os.urandom(8).hex()),
-    )  # a new name defeats each cache
+    start = perf_counter()
+    tiny = prove(driver, os.urandom(8).hex())  # a new name defeats each cache
     return Ceilings(
         *rates,
         build_ms=(perf_counter() - start) * 1e3,

@@ -25,12 +25,8 @@ class Tolerance(NamedTuple):
 def typical_magnitude(want: Array) -> float:
     """The median of the finite, non-zero magnitudes: a few huge elements do not hide the rest."""
     flat = want.reshape(-1)
-    sample = (
-        flat
-        if flat.size <= _CHUNK
-        else flat[np.random.default_rng(0).integers(flat.size, size=_CHUNK)]
-    )
-    for values in (sample, flat):
+    picks = np.random.default_rng(0).integers(flat.size, size=_CHUNK) if flat.size > _CHUNK else ...
+    for values in (flat[picks], flat):
         sizes = np.abs(values[np.isfinite(values) & (values != 0)], dtype=float)
         if sizes.size:
             return float(np.median(sizes))
@@ -80,11 +76,9 @@ def mismatch(
     index = ", ".join(map(str, np.unravel_index(start + first, shape or (1,))))
     allowed = tolerance.atol + tolerance.rtol * abs(b)
     digits = ".8g" if isinstance(b, float) else ""
-    how_far = (
-        f"off by {abs(a - b):.3g}, allowed {allowed:.3g}" if a == a else "NaN or never written"
-    )
+    off = f"off by {abs(a - b):.3g}, allowed {allowed:.3g}" if a == a else "NaN or never written"
     others = "" if window else f"; {count:,} of {want.size:,} elements are wrong"
-    message = f"{name}[{index}] is {a:{digits}}, not {b:{digits}} ({how_far}){others}"
+    message = f"{name}[{index}] is {a:{digits}}, not {b:{digits}} ({off}){others}"
     return Mismatch(message, name, start + first, a, count / want.size)
 
 

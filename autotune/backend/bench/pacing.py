@@ -42,33 +42,27 @@ def measure(
         return first_ms / drift, drift
     if first_ms / drift * HOPELESS < anchor_ms:  # it is the next anchor, whatever the clock does
         return alone(first_ms, sample), 1.0
-    time, drift = _race(first_ms, sample, anchor, anchor_ms, best_ms)
-    if time < 0.95 * best_ms and first_ms + anchor_ms < _SPEND_MS[2]:
-        # The luck that made it look best must not enter its time: later ones are measured by it.
-        return _race(sample(), sample, anchor, anchor_ms, math.inf)
-    return time, drift
 
+    def race(first_ms: float, to_beat_ms: float) -> tuple[float, float]:
+        own, beside = [first_ms], [anchor()]
+        while True:
+            steady = max(abs(time / anchor_ms - 1) for time in beside) < _DEAD_BAND
+            # It is dropped only if it is behind even by the slower of the anchor's samples around
+            # each of its own. The first has none before it, so it gets the benefit of a halved clock.
+            around = [2 * beside[0], *map(max, beside, beside[1:])]
+            ratios = [mine / other for mine, other in zip(own, around, strict=True)]
+            margin = 1 + 0.3 / len(own) ** 1.5
+            behind = min(ratios[1:] or ratios) * anchor_ms > to_beat_ms * margin
+            spent = sum(own + beside) > _SPEND_MS[min(len(own), 3) - 1]
+            if behind or spent or len(own) >= (5 if steady else _MAX_PAIRS):
+                break
+            own.append(sample())
+            beside.append(anchor())
+        if steady:
+            return median(own), 1.0
+        return steady_ratio(own, beside) * anchor_ms, median(beside) / anchor_ms
 
-def _race(
-    first_ms: float,
-    sample: Callable[[], float],
-    anchor: Callable[[], float],
-    anchor_ms: float,
-    best_ms: float,
-) -> tuple[float, float]:
-    own, beside = [first_ms], [anchor()]
-    while True:
-        drift = median(beside) / anchor_ms
-        steady = max(abs(time / anchor_ms - 1) for time in beside) < _DEAD_BAND
-        time = median(own) if steady else steady_ratio(own, beside) * anchor_ms
-        # It is dropped only if it is behind even by the slower of the anchor's samples around
-        # each of its own. The first has none before it, so it gets the benefit of a halved clock.
-        around = [2 * beside[0], *map(max, beside, beside[1:])]
-        ratios = [mine / other for mine, other in zip(own, around, strict=True)]
-        at_best = min(ratios[1:] or ratios) * anchor_ms
-        behind = at_best > best_ms * (1 + 0.3 / len(own) ** 1.5)
-        spent = sum(own + beside) > _SPEND_MS[min(len(own), 3) - 1]
-        if behind or spent or len(own) >= (5 if steady else _MAX_PAIRS):
-            return time, 1.0 if steady else drift
-        own.append(sample())
-        beside.append(anchor())
+    time, drift = race(first_ms, best_ms)
+    # The luck that made it look best must not enter its time: later ones are measured by it.
+    lucky = time < 0.95 * best_ms and first_ms + anchor_ms < _SPEND_MS[2]
+    return race(sample(), math.inf) if lucky else (time, drift)

@@ -13,7 +13,7 @@ from autotune.backend.codes import explain
 from autotune.backend.driver import Driver, DriverError, Handle, Resources
 from autotune.model.device import Device
 from autotune.model.failure import Failure, Status
-from autotune.model.plan import ARM_REGISTERS, Plan, Slot, Step
+from autotune.model.plan import ARM_REGISTERS, Plan, Role, Slot, Step
 
 MAX_LOG = 4000
 
@@ -24,15 +24,16 @@ class Program:
     def __init__(
         self, driver: Driver, source: str, options: Sequence[str], binary: bytes = b""
     ) -> None:
-        self.driver, self._resources = driver, dict[str, Resources]()
+        self.driver = driver
+        self.known: dict[str, Resources] = {}
+        """By kernel. A binary's build leaves no log to read the registers and spills from."""
         flags = [*options, *filter(None, [driver.device.profile.report_option])]
         if binary:
+            # Arm's driver refuses this option for a binary, whose registers are settled.
+            kept = [flag for flag in flags if not flag.startswith(ARM_REGISTERS)]
             with suppress(DriverError):
                 self.handle = driver.program(binary)
-                # Arm's driver refuses this option for a binary, whose registers are settled.
-                driver.build(
-                    self.handle, " ".join(f for f in flags if not f.startswith(ARM_REGISTERS))
-                )
+                driver.build(self.handle, " ".join(kept))
                 return
         self.handle = driver.program(source)
         try:
@@ -49,7 +50,7 @@ class Program:
             raise Failure(Status.COMPILE, message, build_failed=True) from None
 
     def resources(self, name: str) -> Resources:
-        if name not in self._resources:
+        if name not in self.known:
             # A new kernel object, as the local memory of a used one includes its last arguments.
             found = self.driver.resources(self.kernel(name))
             report = self.driver.log(self.handle).partition(f"entry function '{name}'")[2]
@@ -57,12 +58,8 @@ class Program:
                 found = found._replace(registers=int(registers[1]))
             if spills := re.search(r"(\d+) bytes spill stores", report):
                 found = found._replace(spill_bytes=int(spills[1]))
-            self._resources[name] = found
-        return self._resources[name]
-
-    def remember(self, name: str, resources: Resources) -> None:
-        """A binary's build leaves no log to read the registers and spills from."""
-        self._resources[name] = resources
+            self.known[name] = found
+        return self.known[name]
 
     def group(self, name: str, wish: int) -> int:
         """The largest power of two up to `wish` that the kernel takes as a 1D local size."""
@@ -87,24 +84,18 @@ def check_limits(plan: Plan, step: Step, resources: Resources, device: Device) -
         raise Failure(Status.REFUSED, message, max_group=limit)
     if (required := resources.required_group) and (*(local or ()), 1, 1)[:3] != required:
         wanted = list(required[: len(step.global_size)])
-        raise Failure(
-            Status.REFUSED, f"the kernel requires one local size; write 'local: {wanted}'"
-        )
-    needed = resources.local_bytes + sum(s.nbytes for s in plan.args_of(step) if s.role == "local")
-    if needed > device.local_mem_size:
-        raise Failure(
-            Status.REFUSED,
-            f"needs {needed} bytes of local memory; the device has {device.local_mem_size}",
-            build_failed=resources.local_bytes > device.local_mem_size,
-        )
+        message = f"the kernel requires one local size; write 'local: {wanted}'"
+        raise Failure(Status.REFUSED, message)
+    fixed, room = resources.local_bytes, device.local_mem_size
+    if (needed := fixed + sum(s.nbytes for s in plan.args_of(step) if s.role == Role.LOCAL)) > room:
+        message = f"needs {needed} bytes of local memory; the device has {room}"
+        raise Failure(Status.REFUSED, message, build_failed=fixed > room)
 
 
 def allocate(driver: Driver, slot: Slot) -> Handle:
-    return (
-        driver.image(slot.role, slot.dtype, slot.shape)
-        if slot.image
-        else driver.buffer(slot.nbytes)
-    )
+    if slot.image:
+        return driver.image(slot.role, slot.dtype, slot.shape)
+    return driver.buffer(slot.nbytes)
 
 
 def bind(
@@ -120,8 +111,8 @@ def bind(
 
 
 def _argument(driver: Driver, slot: Slot) -> Handle:
-    if slot.role == "scalar":
+    if slot.role == Role.SCALAR:
         return np.array(slot.value, slot.dtype).tobytes()
-    if slot.role == "sampler":
+    if slot.role == Role.SAMPLER:
         return driver.sampler(*slot.value)
-    return slot.nbytes if slot.role == "local" else None
+    return slot.nbytes if slot.role == Role.LOCAL else None

@@ -10,13 +10,13 @@ from autotune.backend.bench.program import Program, bind
 from autotune.backend.codes import REFUSALS, explain
 from autotune.backend.driver import Driver, DriverError, Handle
 from autotune.model.failure import Failure, Status
-from autotune.model.plan import Plan
+from autotune.model.plan import Plan, Role
 
 
 class Runner:
     def __init__(self, program: Program, plan: Plan, arrays: Sequence[Plain]) -> None:
         self.driver, self.plan, self.arrays = program.driver, plan, arrays
-        self.in_place = [array for array in arrays if array.slot.role == "inout"]
+        self.in_place = [array for array in arrays if array.slot.role == Role.INOUT]
         self._steps = [(program.kernel(step.kernel), step) for step in plan.steps]
         memory = {array.slot.name: array.memory for array in arrays}
         self._values = [bind(self.driver, k, plan, step, memory) for k, step in self._steps]
@@ -33,9 +33,8 @@ class Runner:
         except DriverError as error:
             if error.code not in REFUSALS:
                 raise
-            raise Failure(
-                Status.REFUSED, f"the launch was refused: {explain(error.code)}"
-            ) from None
+            message = f"the launch was refused: {explain(error.code)}"
+            raise Failure(Status.REFUSED, message) from None
 
 
 def finish(driver: Driver, event: Handle) -> None:

@@ -10,6 +10,7 @@ from weakref import ref
 
 from autotune.backend.bench.runner import Runner, finish
 from autotune.backend.driver import Driver, DriverError, Handle
+from autotune.model.device import Kind
 
 MAX_BATCH = 256
 _CALIBRATION_MS = 10.0
@@ -50,7 +51,7 @@ class Stopwatch:
         """A CPU's first launch after another config pays for what that left in each core's cache."""
         time_ms = self.sample(runner, count).kernel
         after_another, self._last = self._last() is not runner, ref(runner)
-        if after_another and self._driver.device.kind == "cpu" and time_ms < _CACHE_MATTERS_MS:
+        if after_another and self._driver.device.kind == Kind.CPU and time_ms < _CACHE_MATTERS_MS:
             return self.sample(runner, count).kernel
         return time_ms
 

@@ -12,7 +12,7 @@ from autotune.backend.bench.runner import Runner
 from autotune.backend.bench.scan import CLEAN, Scanner
 from autotune.backend.driver import Driver, DriverError
 from autotune.model.failure import Failure
-from autotune.model.plan import OUTPUTS, Plan, Slot
+from autotune.model.plan import OUTPUTS, Plan, Role, Slot
 
 _RESIDENT_FROM = 1 << 20
 """Smaller arrays are read back sooner than a comparing kernel is built."""
@@ -25,9 +25,7 @@ class Workbench:
     def __init__(self, driver: Driver, data: Mapping[str, Data], scanner: Scanner | None) -> None:
         self._driver, self._data = driver, data
         self._arrays: dict[str, Plain] = {}
-        held = sum(
-            array.nbytes for item in data.values() for array in item[:2] if array is not None
-        )
+        held = sum(a.nbytes for item in data.values() for a in item[:2] if a is not None)
         self._scanner = scanner if 3 * held <= driver.device.global_mem_size else None
 
     def runner(self, program: Program, plan: Plan) -> Runner:
@@ -40,18 +38,18 @@ class Workbench:
         if slot.image or slot.nbytes + _GUARD_ROOM > self._driver.device.max_alloc_size:
             return Plain(self._driver, slot, data)
         exact_or_float = slot.dtype.startswith("float") or not any(data.tolerance)
-        comparable = slot.role == "in" or (data.expected is not None and exact_or_float)
+        comparable = slot.role == Role.IN or (data.expected is not None and exact_or_float)
         if self._scanner and comparable and slot.nbytes >= _RESIDENT_FROM:
             with suppress(DriverError, Failure):
                 # The scan is at the driver's mercy too, so it must first tell poison from a result.
                 (array := Resident(self._driver, slot, data)).scan(self._scanner)
-                if (self._scanner.results() == [CLEAN]) == (slot.role == "in"):
+                if (self._scanner.results() == [CLEAN]) == (slot.role == Role.IN):
                     return array
         return Guarded(self._driver, slot, data)
 
     def reset(self, runner: Runner, poison: int | None) -> None:
         """Before a launch that is to be inspected. `poison` picks one of `other_poisons`."""
-        for array in (array for array in runner.arrays if array.slot.role in OUTPUTS):
+        for array in (array for array in runner.arrays if array.slot.role != Role.IN):
             array.restore(None if poison is None else other_poisons(array.slot.dtype)[poison])
 
     def inspect(self, runner: Runner, compare: bool) -> None:
@@ -72,6 +70,8 @@ class Workbench:
                 else:
                     each.inspect() if each in whole else each.inspect_guards()
             except Failure as failure:
-                failures.append((not failure.fatal, each.slot.role != "in", len(failures), failure))
+                failures.append(
+                    (not failure.fatal, each.slot.role != Role.IN, len(failures), failure)
+                )
         if failures:
             raise min(failures)[-1]

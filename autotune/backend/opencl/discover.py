@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -10,7 +11,8 @@ import pyopencl as cl
 
 from autotune.backend.opencl import vendor
 from autotune.errors import CallError
-from autotune.model.device import Device
+from autotune.model.device import Device, Kind
+from autotune.model.profiles import profile_of
 
 T = TypeVar("T")
 
@@ -28,10 +30,11 @@ def all_devices() -> list[cl.Device]:
     return [device for platform in platforms for device in ask(platform.get_devices, list[Any]())]
 
 
-def describe(device: Any) -> Device:
+@cache
+def _describe(device: Any) -> Device:
     platform, extensions = device.platform, device.extensions.split()
-    kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
-    kind = next((name for bit, name in kinds.items() if device.type & bit), "other")
+    kinds = {cl.device_type.GPU: Kind.GPU, cl.device_type.CPU: Kind.CPU}
+    kind = next((kind for bit, kind in kinds.items() if device.type & bit), Kind.OTHER)
     amd = "cl_amd_device_attribute_query" in extensions
     batch_size, batch_modifier = vendor.batch_controls(device)
     found = Device(
@@ -44,7 +47,7 @@ def describe(device: Any) -> Device:
         device_version=device.version,
         opencl_c_version=ask(lambda: device.opencl_c_version, ""),
         driver_version=device.driver_version,
-        kind="simulator" if platform.name == "Oclgrind" else kind,
+        kind=Kind.SIMULATOR if profile_of(platform.name, "").simulates else kind,
         max_clock_mhz=device.max_clock_frequency,
         max_work_group_size=device.max_work_group_size,
         max_work_item_sizes=tuple(device.max_work_item_sizes),
@@ -68,14 +71,10 @@ def _nonuniform_standard(handle: Any, device: Device) -> str:
     if device.device_version.startswith("OpenCL 2"):
         return "" if device.opencl_c_version.startswith("OpenCL C 1") else "-cl-std=CL2.0"
     # From OpenCL 3 on, the plain OpenCL C version may say 1.2 of a compiler that has 3.0.
-    able = device.device_version.startswith("OpenCL 3") and ask(
-        lambda: (
-            handle.non_uniform_work_group_support
-            and any(language.version >> 22 == 3 for language in handle.opencl_c_all_versions)
-        ),
-        False,
-    )
-    return "-cl-std=CL3.0" if able else ""
+    with suppress(cl.Error, AttributeError):
+        if device.device_version.startswith("OpenCL 3") and handle.non_uniform_work_group_support:
+            return "-cl-std=CL3.0" * any(c.version >> 22 == 3 for c in handle.opencl_c_all_versions)
+    return ""
 
 
 def described(handle: Any) -> Device:
@@ -83,10 +82,6 @@ def described(handle: Any) -> Device:
     if isinstance(handle, cl.Context):
         handle = handle.devices[0]
     if not isinstance(handle := getattr(handle, "device", handle), cl.Device):
-        raise CallError(
-            f"expected a pyopencl device, queue or context, not {type(handle).__name__}"
-        )
-    return _describe_once(handle)
-
-
-_describe_once = cache(describe)
+        given = type(handle).__name__
+        raise CallError(f"expected a pyopencl device, queue or context, not {given}")
+    return _describe(handle)

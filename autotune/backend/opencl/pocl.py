@@ -26,7 +26,7 @@ _MODELS = {
 def require_linker(device: Device) -> None:
     """Before a build. Without a linker, it would abort the process."""
     if device.profile.needs_linker and not shutil.which("ld"):
-        raise DeviceError(f"PoCL needs the linker 'ld' on PATH; {advice('linker')}")
+        raise DeviceError(f"PoCL needs the linker 'ld' on PATH; {advice('binutils')}")
 
 
 @cache
@@ -39,9 +39,10 @@ def prepare(device: Device) -> None:
     """
     if not (device.profile.needs_cpu_name and device.device_version.endswith("linux-gnu-generic")):
         return
+    handles = [handle for handle in all_devices() if described(handle) == device]  # loads it
     if b"/libpocl-21062cec.so" not in Path("/proc/self/maps").read_bytes():
         return  # another build, whose record may be laid out differently
-    for handle in (handle for handle in all_devices() if described(handle) == device):
+    for handle in handles:
         record = (ctypes.c_char_p * (_CPU + 1)).from_address(handle.int_ptr)
         if (record[_TRIPLE], record[_CPU]) == (b"x86_64-unknown-linux-gnu", b"generic"):
             flags = Path("/proc/cpuinfo").read_text().split()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyopencl as cl
@@ -13,24 +13,26 @@ import pyopencl as cl
 from autotune.backend.driver import Bytes, DriverError, Handle, Resources
 from autotune.backend.opencl import pocl, vendor
 from autotune.backend.opencl.discover import described
+from autotune.model.plan import Role
 
-T = TypeVar("T", bound=type)
+T = TypeVar("T", bound=Callable[..., Any])
+
+
+def _translated(function: T) -> T:
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except cl.Error as error:
+            raise DriverError(error.routine, error.code) from None
+
+    return cast(T, call)
 
 
 def _raising_driver_errors(cls: T) -> T:
-    def translated(method: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(method)
-        def call(*arguments: Any) -> Any:
-            try:
-                return method(*arguments)
-            except cl.Error as error:
-                raise DriverError(error.routine, error.code) from None
-
-        return call
-
     for name, method in vars(cls).items():
         if callable(method):
-            setattr(cls, name, translated(method))
+            setattr(cls, name, _translated(method))
     return cls
 
 
@@ -63,13 +65,11 @@ class PyOpenCL:
         return cl.Kernel(program[0], name)
 
     def resources(self, kernel: Handle) -> Resources:
+        device, info = self._queue.device, cl.kernel_work_group_info
         names = "WORK_GROUP_SIZE", "COMPILE_WORK_GROUP_SIZE", "LOCAL_MEM_SIZE", "PRIVATE_MEM_SIZE"
-        handle, info = self._queue.device, cl.kernel_work_group_info
-        group, fixed, *memory = (
-            kernel.get_work_group_info(getattr(info, n), handle) for n in names
-        )
-        found = Resources(group, tuple(fixed) if all(fixed) else None, *memory)
-        return found._replace(spill_bytes=vendor.intel_spill_bytes(kernel, handle))
+        told = (kernel.get_work_group_info(getattr(info, name), device) for name in names)
+        (group, fixed, local, private), spilled = told, vendor.intel_spill_bytes(kernel, device)
+        return Resources(group, tuple(fixed) if all(fixed) else None, local, private, spilled)
 
     def buffer(self, nbytes: int) -> Handle:
         return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
@@ -84,17 +84,14 @@ class PyOpenCL:
         kind = {"f": floats, "i": f"SIGNED_INT{bits}", "u": f"UNSIGNED_INT{bits}"}[letter]
         order = {(): "R", (2,): "RG", (4,): "RGBA"}[shape[2:]]
         layout = cl.ImageFormat(getattr(cl.channel_order, order), getattr(cl.channel_type, kind))
-        flag = {"in": "READ_ONLY", "out": "WRITE_ONLY"}.get(access, "READ_WRITE")
-        return cl.create_image(
-            self._context, getattr(cl.mem_flags, flag), layout, shape=shape[1::-1]
-        )
+        only = {Role.IN: cl.mem_flags.READ_ONLY, Role.OUT: cl.mem_flags.WRITE_ONLY}
+        flags = only.get(Role(access), cl.mem_flags.READ_WRITE)
+        return cl.create_image(self._context, flags, layout, shape=shape[1::-1])
 
     def sampler(self, normalized: bool, addressing: str, filtering: str) -> Handle:
-        modes = (
-            getattr(cl.addressing_mode, addressing.upper()),
-            getattr(cl.filter_mode, filtering.upper()),
-        )
-        return cl.Sampler(self._context, normalized, *modes)
+        edge = getattr(cl.addressing_mode, addressing.upper())
+        between = getattr(cl.filter_mode, filtering.upper())
+        return cl.Sampler(self._context, normalized, edge, between)
 
     def write(self, memory: Handle, data: Bytes, offset: int = 0) -> None:
         copy(self._queue, memory, data, **({"dst_offset": offset} if offset else {}))
@@ -149,11 +146,7 @@ def copy(queue: cl.CommandQueue, target: Any, source: Any, **keywords: Any) -> c
     return event
 
 
+@_translated
 def open_driver(handle: cl.Device, hints: dict[str, str]) -> PyOpenCL:
-    try:
-        context = vendor.context(handle, hints)
-        return PyOpenCL(
-            cl.CommandQueue(context, handle, cl.command_queue_properties.PROFILING_ENABLE)
-        )
-    except cl.Error as error:
-        raise DriverError(error.routine, error.code) from None
+    profiling = cl.command_queue_properties.PROFILING_ENABLE
+    return PyOpenCL(cl.CommandQueue(vendor.context(handle, hints), handle, profiling))

@@ -31,16 +31,16 @@ def _api() -> Any:
     """The ICD loader: through pyopencl where that shows it, or else the system's. None if neither."""
     for name in (cl._cl.__file__, None):
         with suppress(OSError):
-            if (name := name or find_library("OpenCL")) and hasattr(
-                api := ctypes.CDLL(name), "clGetDeviceInfo"
-            ):
+            api = ctypes.CDLL(name or find_library("OpenCL") or "OpenCL")
+            if hasattr(api, "clGetDeviceInfo"):
                 return api
     return None
 
 
-def _query(function: str, *arguments: object) -> int | None:
+def _query(function: str, what: int, *objects: Any) -> int | None:
     answer = ctypes.c_uint64()
-    failed = not _api() or getattr(_api(), function)(*arguments, c_size_t(8), byref(answer), None)
+    arguments = *(c_void_p(each.int_ptr) for each in objects), c_uint(what), c_size_t(8)
+    failed = not _api() or getattr(_api(), function)(*arguments, byref(answer), None)
     return None if failed else answer.value
 
 
@@ -67,9 +67,7 @@ def batch_controls(device: cl.Device) -> tuple[bool, bool]:
     """Whether the device takes a batch size, and whether it takes a modifier of it."""
     if "cl_arm_scheduling_controls" not in device.extensions.split():
         return False, False
-    bits = (
-        _query("clGetDeviceInfo", c_void_p(device.int_ptr), c_uint(_SCHEDULING_CAPABILITIES)) or 0
-    )
+    bits = _query("clGetDeviceInfo", _SCHEDULING_CAPABILITIES, device) or 0
     return bool(bits & _CAN_SET_BATCH_SIZE), bool(bits & _CAN_MODIFY_BATCH_SIZE)
 
 
@@ -84,5 +82,4 @@ def set_batching(kernel: cl.Kernel, size: int | None, modifier: int | None) -> N
 def intel_spill_bytes(kernel: cl.Kernel, device: cl.Device) -> int | None:
     if "cl_intel_required_subgroup_size" not in device.extensions:
         return None
-    handles = c_void_p(kernel.int_ptr), c_void_p(device.int_ptr)
-    return _query("clGetKernelWorkGroupInfo", *handles, c_uint(_INTEL_SPILL_BYTES))
+    return _query("clGetKernelWorkGroupInfo", _INTEL_SPILL_BYTES, kernel, device)
