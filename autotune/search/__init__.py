@@ -1,11 +1,20 @@
-"""The search: the Optuna study, its sampler, the final, and replay. This file needs no Optuna."""
+"""The search: the Optuna study, its sampler, and replay. This file needs no Optuna."""
 
 from enum import StrEnum
 
 from autotune.errors import SpecError, suggest
 
-STRATEGIES = ("auto", "exhaustive", "random", "tpe")
 OUT_OF_REACH = "the shared study was out of reach"
+
+
+class Named(StrEnum):
+    AUTO = "auto"
+    EXHAUSTIVE = "exhaustive"
+    RANDOM = "random"
+    TPE = "tpe"
+
+
+STRATEGIES = tuple(map(str, Named))
 
 
 class Stop(StrEnum):

@@ -47,16 +47,15 @@ class Auto(Strategy):
         self._promising, self._unassumed = history.rows[:0], list[int]()
         self._fitted = self._picks = self._launches = 0
         # Cheap trials must not use up a trial limit before the first builds arrive.
-        self._pace = min(
-            c.LAUNCHES_PER_BUILD, (trials or math.inf) / builders / c.LEAST_BUILD_ROUNDS
-        )
+        per_build = (trials or math.inf) / builders / c.LEAST_BUILD_ROUNDS
+        self._pace = min(c.LAUNCHES_PER_BUILD, per_build)
 
     def settled(self) -> bool:
         return self._patience.spent()
 
     def pick(self, want: Want) -> Rows | None:
         history = self.history
-        if want == "built" and (
+        if want is Want.BUILT and (
             not history.built
             or history.build_columns.all()
             or (history.building and self._launches >= self._pace * len(history.built))
@@ -67,18 +66,18 @@ class Auto(Strategy):
             # BLAS threads are slower on matrices this small, and spin while a CPU is being timed.
             with _thread_pools().limit(limits=1, user_api="blas"):
                 row = self._best(want)
-        if row is None and want == "any":
+        if row is None and want is Want.ANY:
             self._random = self._random or Random(history, self._rng)
             row = self._random.pick(want)
         self._picks += row is not None
-        self._launches += row is not None and want == "built"
+        self._launches += row is not None and want is Want.BUILT
         return row
 
     def _winner(self, want: Want) -> Rows | None:
         history = self.history
         self._winners = list(filter(history.is_open, self._winners))
-        fitting = (r for r in self._winners if want != "built" or history.build(r) in history.built)
-        return next(fitting, None)
+        built = (row for row in self._winners if history.build(row) in history.built)
+        return next(built if want is Want.BUILT else iter(self._winners), None)
 
     def _best(self, want: Want) -> Rows | None:
         history, (count, best) = self.history, self._forecast_at
@@ -92,10 +91,10 @@ class Auto(Strategy):
         if not history.build_columns.all():
             held = among(self._builds, history.built)
             paid = held | among(self._builds, history.building)
-            if want == "any":
+            if want is Want.ANY:
                 gains -= paid * (c.COST_WEIGHT * math.log(history.launch_share()))
             else:
-                allowed &= held if want == "built" else ~paid
+                allowed &= held if want is Want.BUILT else ~paid
         if history.count < 2 and not len(self._warm):
             gains += self._rng.gumbel(size=len(gains)) * c.FIRST_PICKS_NOISE
         if len(self._warm) and self._picks % c.RUNNER_UP_EVERY == 0:

@@ -8,7 +8,8 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal
+from enum import StrEnum, auto
+from typing import Any
 
 import optuna
 import sqlalchemy as sql
@@ -17,7 +18,16 @@ from autotune.model.failure import Status
 from autotune.model.trial import Config, Trial
 from autotune.search.convert import OUTCOME, outcome
 
-Kind = Literal["joined", "alive", "claimed", "finished", "released", "died"]
+
+class Kind(StrEnum):
+    JOINED = auto()
+    ALIVE = auto()
+    CLAIMED = auto()
+    FINISHED = auto()
+    RELEASED = auto()
+    DIED = auto()
+
+
 Event = tuple[Kind, Config | None, Trial | None]
 LOG = sql.Table(
     "autotune_claims",
@@ -54,12 +64,12 @@ class Claims:
 
     def join(self, study: optuna.Study) -> None:
         with self.locked() as link:
-            self.worker = len(link.execute(self._events.where(LOG.c.kind == "joined")).all())
+            self.worker = len(link.execute(self._events.filter_by(kind=Kind.JOINED)).all())
             # A study may come with trials but no log, as a copied one does.
             stored = [] if self.worker else study.get_trials(deepcopy=False)
             found = filter(None, (trial_of(t.params, t.user_attrs.get(OUTCOME)) for t in stored))
-            self.write(link, [("finished", trial.config, trial) for trial in found], due=False)
-            self.write(link, [("joined", None, None)])
+            self.write(link, [(Kind.FINISHED, trial.config, trial) for trial in found], due=False)
+            self.write(link, [(Kind.JOINED, None, None)])
 
     def read(self, link: sql.Connection) -> Sequence[Any]:
         """The events since the last read."""
@@ -88,10 +98,10 @@ class Claims:
 def trial_of(config: Config, fields: Any) -> Trial | None:
     """None for what another program or version may have stored."""
     try:
-        trial = Trial(config, **fields)
-    except TypeError:
+        trial = Trial(config, **fields | {"status": Status(fields["status"])})
+    except (KeyError, TypeError, ValueError):
         return None
     time_ms = trial.time_ms if trial.status == Status.CORRECT else 0
     numbers = time_ms, trial.compile_ms, trial.bench_ms, trial.max_group or 0
     sound = all(isinstance(number, int | float) and 0 <= number < 1e15 for number in numbers)
-    return trial if sound and trial.status in list(Status) else None
+    return trial if sound else None

@@ -51,13 +51,13 @@ class Foreign(Strategy):
         self._repeats = self._told = 0
         self._given_up = False
         self._random = Random(history, rng)
-        self._spare = self._random.pick("any")
+        self._spare = self._random.pick(Want.ANY)
 
     def pick(self, want: Want) -> Rows | None:
         self._tell()
         while self._spare is not None and not self.history.is_open(self._spare):
-            self._spare = self._random.pick("any")
-        if want == "built" or self._spare is None:
+            self._spare = self._random.pick(Want.ANY)
+        if want is Want.BUILT or self._spare is None:
             return None
         for count in range(1, _MAX_DRAWS + 1):
             if self._given_up:

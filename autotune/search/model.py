@@ -81,9 +81,8 @@ class Model:
         self._features = features
         places, effects = features.place_priors, features.effect_priors
         self._prior = np.log(np.r_[places, effects, c.AMPLITUDE, c.NOISE])
-        self._slack = (
-            np.repeat([c.PLACE_SLACK, c.EFFECT_SLACK, 1], [len(places), len(effects), 2]) ** 2
-        )
+        slack = np.repeat([c.PLACE_SLACK, c.EFFECT_SLACK, 1], [len(places), len(effects), 2])
+        self._slack = slack**2
         self._logs = self._prior.copy()
         self._steps = np.full(len(self._prior), c.FIRST_STEP)
         self._slope = np.zeros(len(self._prior))
@@ -167,6 +166,5 @@ class Forecast:
         # pdf(z) + z cdf(z) to a few percent, in a form that does not underflow far below zero.
         a = np.abs(z)
         tail = -z * z / 2 - np.log(2.5066 * (1 + 1.2533 * a + a * a * (0.55 + 0.45 * a / (a + 2))))
-        return np.asarray(
-            np.log(deviation) + np.where(z > 0, np.log(a + np.exp(tail) + 1e-300), tail)
-        )
+        gain = np.where(z > 0, np.log(a + np.exp(tail) + 1e-300), tail)
+        return np.asarray(np.log(deviation) + gain)

@@ -80,10 +80,7 @@ def write_recording(path: str | Path, trials: Sequence[Trial]) -> None:
     data = text.getvalue().encode()
     data = gzip.compress(data, mtime=0) if str(path).endswith(".gz") else data
     try:
-        if Path(path).exists() and not Path(path).is_file():  # a pipe must not be replaced
-            Path(path).write_bytes(data)
-        else:
-            write_atomically(Path(path).resolve(), data)
+        write_atomically(Path(path), data)
     except OSError as error:
         raise SpecError(f"{path}: cannot write: {error.strerror}; choose another path") from None
 
@@ -160,9 +157,7 @@ def _recording(header: list[str], lines: Iterator[list[str]], mark: str) -> Reco
     numbers, parsed = array("d"), cache(partial(_value, mark=mark))
     for cells in lines:
         if len(cells) != len(header):
-            raise ValueError(
-                f"has {len(cells)} cells; give it {len(header)}, split as the header is"
-            )
+            raise ValueError(f"has {len(cells)} cells; give it {len(header)}, as the header has")
         try:
             for name, cell in zip(header, cells, strict=True):
                 if (known := seen.get(name)) is None:

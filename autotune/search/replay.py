@@ -33,7 +33,7 @@ class Replayer:
             return [Trial(config, Status.REFUSED)]
         time_ms, compile_ms, bench_ms = self._measures[at].tolist()
         time_ms = None if math.isnan(time_ms) else time_ms
-        status: Status = Status.CRASH if time_ms is None else Status.CORRECT
+        status = Status.CRASH if time_ms is None else Status.CORRECT
         self._clock_ms += compile_ms + (bench_ms or time_ms or 0.0)
         return [Trial(config, status, time_ms, compile_ms=compile_ms, bench_ms=bench_ms)]
 

@@ -71,7 +71,7 @@ class Sampler(optuna.samplers.BaseSampler):
         with _LOCK:
             if search_space and not self._pinned:
                 self._catch_up(study, search_space)
-            if self.reserved or (search_space and self.reserve("any")):
+            if self.reserved or (search_space and self.reserve(Want.ANY)):
                 return self._strategy.history.space.config(self.reserved.pop(0).tolist())
         return {}
 
@@ -84,12 +84,9 @@ class Sampler(optuna.samplers.BaseSampler):
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
         if self._pinned:  # reading the whole study for each draw would cost more with every trial
-            self.learn(trial, values[0] if values and state == TrialState.COMPLETE else None)
-
-    def learn(self, trial: FrozenTrial, time_ms: float | None) -> None:
-        """Take in a trial of the pinned space. Optuna tells a sampler nothing of `add_trial`."""
-        facts = {"status": Status.CRASH} | trial.user_attrs.get(OUTCOME, {}) | {"time_ms": time_ms}
-        self._strategy.history.record(Trial(trial.params, **facts))
+            time_ms = values[0] if values and state == TrialState.COMPLETE else None
+            facts = {"status": Status.CRASH} | trial.user_attrs.get(OUTCOME, {})
+            self._strategy.history.record(Trial(trial.params, **facts | {"time_ms": time_ms}))
 
     def _catch_up(self, study: Study, search_space: Distributions) -> None:
         """Trials also come from `add_trial`, from other processes and from before a resume."""

@@ -13,7 +13,7 @@ from typing import Any
 from autotune.model.failure import Status
 from autotune.model.trial import Trial
 from autotune.search import storage
-from autotune.search.claims import Event, trial_of
+from autotune.search.claims import Event, Kind, trial_of
 from autotune.search.convert import distributions, finished
 from autotune.search.history import History
 from autotune.spec.rows import Rows
@@ -114,8 +114,9 @@ class Shared:
         with self._claims.locked() as link:
             self._read(link)
             news = {k: trial for k, trial in self._unsent.items() if k not in self._finished}
-            events: list[Event] = [("finished", trial.config, trial) for trial in news.values()]
-            events += [("claimed", config(r), None) for r in claims if self._history.is_open(r)]
+            free = filter(self._history.is_open, claims)
+            events: list[Event] = [(Kind.FINISHED, t.config, t) for t in news.values()]
+            events += [(Kind.CLAIMED, config(row), None) for row in free]
             ends = self._ends(leaving)
             self._claims.write(link, events + ends)
         self._finished.update(self._unsent)
@@ -131,11 +132,10 @@ class Shared:
         for key, (worker, row) in self._holders.items():
             config = self._history.space.config(row)
             if worker == self.rank:
-                ends += [("released", config, None)] * (leaving and key not in self._unsent)
+                ends += [(Kind.RELEASED, config, None)] * (leaving and key not in self._unsent)
             elif not calm and (now - self._heard[worker]).total_seconds() > storage.GRACE_S:
-                ends.append(
-                    ("died", config, Trial(config, Status.CRASH, message="its worker died"))
-                )
+                crash = Trial(config, Status.CRASH, message="its worker died")
+                ends.append((Kind.DIED, config, crash))
         return ends
 
     def _read(self, link: Any) -> None:
@@ -146,16 +146,16 @@ class Shared:
 
     def _learn(self, event: Any, key: int, row: Rows) -> None:
         history = self._history
-        if event.kind == "claimed":
+        if event.kind == Kind.CLAIMED:
             self._holders[key] = event.worker, row
             if event.worker != self.rank and key not in history.taken:
                 history.take(row, mine=False)
             return
         self._holders.pop(key, None)
-        if event.kind == "died":
+        if event.kind == Kind.DIED:
             self._deaths[key] += 1
         trial = trial_of(history.space.config(row), event.outcome)
-        if trial is None or (event.kind == "died" and self._deaths[key] < _DEATHS):
+        if trial is None or (event.kind == Kind.DIED and self._deaths[key] < _DEATHS):
             history.abandon(row)
         elif key not in self._finished:
             self._finished.add(key)
@@ -175,7 +175,7 @@ class Shared:
             try:
                 if time.monotonic() > beat_at:
                     with self._claims.locked() as link:
-                        self._claims.write(link, [("alive", None, None)])
+                        self._claims.write(link, [(Kind.ALIVE, None, None)])
                     self.alone, beat_at = False, time.monotonic() + storage.HEARTBEAT_S
                 busy = self._publish()
             except storage.LOST:

@@ -40,9 +40,7 @@ def _parse(text: str) -> tuple[sqlalchemy.URL, dict[str, str]]:
     if text.count("@") > 1:  # part of the password would be taken for the host, and shown
         raise SpecError("storage: the URL has a stray @; write it as %40 in a user or password")
     if find_spec("psycopg") is None:
-        raise AutotuneError(
-            "storage: PostgreSQL needs psycopg; pip install 'opencl-autotune[postgres]'"
-        )
+        raise AutotuneError("storage: needs psycopg; pip install 'opencl-autotune[postgres]'")
     secrets = {key: str(value) for key, value in url.query.items() if "password" in key.lower()}
     bare = url.difference_update_query(secrets).set(drivername="postgresql+psycopg")
     if url.password:

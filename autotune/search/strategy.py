@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal
+from enum import Enum, auto
 
 import numpy as np
 
@@ -11,8 +11,13 @@ from autotune.search import Stop
 from autotune.search.history import History
 from autotune.spec.rows import Rows
 
-Want = Literal["new", "built", "any"]
-"""What the evaluator has room for: a new build, a config of a finished build, or either."""
+
+class Want(Enum):
+    """What the evaluator has room for: a new build, a config of a finished build, or either."""
+
+    NEW = auto()
+    BUILT = auto()
+    ANY = auto()
 
 
 class Strategy:
@@ -51,13 +56,14 @@ class Exhaustive(Strategy):
         self._started: dict[int, Iterator[Rows]] = {}
 
     def pick(self, want: Want) -> Rows | None:
-        building = self._started if want == "new" else self.history.building
+        building = self._started if want is Want.NEW else self.history.building
         for build in [build for build in self._started if build not in building]:
             if (row := next(self._started[build], None)) is not None:
                 return row
             del self._started[build]
         # Builds far ahead of their launches would only fill the evaluator's memory.
-        for rows in self._waiting if want != "built" and len(self._started) < self._ahead else ():
+        may_start = want is not Want.BUILT and len(self._started) < self._ahead
+        for rows in self._waiting if may_start else ():
             self._started[build := self.history.build(rows[0])] = filter(self.history.is_open, rows)
             if (row := next(self._started[build], None)) is not None:
                 return row
@@ -73,4 +79,4 @@ class Random(Strategy):
         self._rows = filter(history.is_open, map(history.listed, order))
 
     def pick(self, want: Want) -> Rows | None:
-        return None if want == "built" else next(self._rows, None)
+        return None if want is Want.BUILT else next(self._rows, None)

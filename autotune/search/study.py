@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 
 from autotune.model.failure import Status
 from autotune.model.trial import Config, Evaluator, Trial, key_of
-from autotune.search import Stop, check_strategy, convert
+from autotune.search import Named, Stop, check_strategy, convert
 from autotune.search.auto import Auto
 from autotune.search.foreign import Foreign
 from autotune.search.history import History
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Budget:
-    strategy: str | BaseSampler = "auto"
+    strategy: str | BaseSampler = Named.AUTO
     trials: int | None = None
     """An upper bound on the trials that one run yields."""
     seconds: float | None = None
@@ -40,7 +40,7 @@ class Budget:
         check_strategy(self.strategy)
 
 
-def make_study(trials: Sequence[Trial], strategy: str | BaseSampler = "auto") -> optuna.Study:
+def make_study(trials: Sequence[Trial], strategy: str | BaseSampler = Named.AUTO) -> optuna.Study:
     """A study of exactly these trials. Optuna cannot change one that was later found wrong."""
     study = convert.quiet_study(sampler=Sampler() if isinstance(strategy, str) else strategy)
     known = convert.distributions(None, trials)
@@ -101,12 +101,12 @@ class Search:
         match budget.strategy:
             case BaseSampler():
                 return Foreign(history, rng, budget.strategy)
-            case "tpe":
+            case Named.TPE:
                 tpe = optuna.samplers.TPESampler(seed=int(rng.integers(1 << 31)))
                 return Foreign(history, rng, tpe, roams=True)
-            case "exhaustive":
+            case Named.EXHAUSTIVE:
                 return Exhaustive(history, rng, ahead=2 * builders)
-            case "random":
+            case Named.RANDOM:
                 return Random(history, rng)
         return Auto(history, rng, warm_starts, builders, budget.trials)
 
@@ -171,11 +171,11 @@ class Search:
         if self._limit():
             return
         history, evaluator, sampler = self._history, self._evaluator, self._sampler
-        room: dict[Want, int] = {"any": evaluator.builders}
+        room = {Want.ANY: evaluator.builders}
         if evaluator.depth:
             ready = sum(build in history.built for build in history.running.values())
             building = len(history.running) - ready
-            room = {"new": evaluator.builders - building, "built": evaluator.depth - ready}
+            room = {Want.NEW: evaluator.builders - building, Want.BUILT: evaluator.depth - ready}
         most = min(evaluator.builders + evaluator.depth - len(self._running), self._left)
         for want, count in room.items():
             for _ in range(count):
@@ -183,7 +183,7 @@ class Search:
                     break
         # A strategy may turn down one kind of room, but an idle evaluator takes anything.
         if not history.running:
-            sampler.reserve("any")
+            sampler.reserve(Want.ANY)
 
     def _ask(self) -> list[Config]:
         asked = [self.study.ask(self._distributions) for _ in range(len(self._sampler.reserved))]
@@ -204,4 +204,4 @@ class Search:
     def _add(self, trial: Trial) -> None:
         finished = convert.finished(trial, self._distributions)
         self.study.add_trial(finished)
-        self._sampler.learn(finished, finished.value)
+        self._history.record(replace(trial, time_ms=finished.value))

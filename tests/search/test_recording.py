@@ -99,8 +99,9 @@ def test_the_limit_is_on_the_unpacked_size(tmp_path, monkeypatch):
 
 
 def test_an_unwritable_path_is_an_error(tmp_path):
+    (tmp_path / "file").touch()
     with pytest.raises(SpecError, match="cannot write"):
-        write_recording(tmp_path / "no" / "r.csv", [Trial({"A": 1}, "compile")])
+        write_recording(tmp_path / "file" / "r.csv", [Trial({"A": 1}, "compile")])
 
 
 def test_a_replay_ignores_row_order_and_keeps_the_recorded_clock(tmp_path):
