@@ -21,9 +21,9 @@ import pyopencl.array
 from peers import LIBRARIES, Runner
 
 import autotune
-from autotune.backend.connection import connect_all
+from autotune.backend.connection import connect
+from autotune.backend.opencl import pocl
 from autotune.backend.opencl.discover import all_devices, described
-from autotune.backend.opencl.pocl import pin_threads
 from autotune.model.plan import INPUTS, OUTPUTS
 from autotune.spec.planner import Planner
 
@@ -238,10 +238,11 @@ def main() -> None:
         help="first tune each row, for the default time or for this long",
     )
     options = parser.parse_args()
-    pin_threads()
+    pocl.pin_threads()
 
-    with connect_all([options.device]) as connections:
-        device = connections[0].device
+    with connect(options.device) as connection:
+        device = connection.device
+    pocl.prepare(device)
     handle = next(each for each in all_devices() if described(each).identity == device.identity)
     rows = cpu_rows() if device.kind == "cpu" else gpu_rows()
     chosen = [row for row in rows if re.search("|".join(options.patterns), row.title)]

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,6 @@ import pyopencl.array
 
 import autotune
 from autotune.backend.connection import connect
-from autotune.backend.opencl.discover import all_devices, described
 from autotune.db import merge
 from autotune.diagnose.bench import problem_on
 from autotune.spec.planner import Planner
@@ -104,7 +104,7 @@ def lookups(folder, index, device):
 
 
 def calls(folder, device):
-    queue = cl.CommandQueue(cl.Context([next(d for d in all_devices() if described(d) == device)]))
+    queue = cl.CommandQueue(autotune.context(device))
     kernel = autotune.load("conv3d", queue, db=folder)
     volume, weights, out = (cl.array.to_device(queue, np.ones((3, 3, 3), "f")) for _ in range(3))
     kernel(volume=volume, weights=weights, out=out)
@@ -152,9 +152,7 @@ def over_ssh(folder):
                 planner = Planner(spec, connection.device)
                 config = default_config(planner, spec.sizes[0])
                 with problem_on(connection, planner, spec.sizes[0], config) as problem:
-                    seconds = seconds_of(
-                        lambda p=problem, c=config, r=connection: p.check(r, c, "run"), 300
-                    )
+                    seconds = seconds_of(partial(problem.check, config), 300)
             print(
                 "a trial's round trip "
                 f"{'over loopback ssh' if remote else 'on this machine'}: {seconds * 1e3:.2f} ms"

@@ -11,7 +11,8 @@ import numpy as np
 import pyopencl as cl
 from kernel_tuner.backends.opencl import OpenCLFunctions
 
-from autotune.backend.opencl.discover import all_devices, describe
+from autotune.backend.opencl import pocl
+from autotune.backend.opencl.discover import all_devices, described
 from autotune.spec.read import read_spec
 
 
@@ -28,7 +29,7 @@ def main():
     np.random.seed(options.seed)
 
     spec, handle = read_spec(options.spec), all_devices()[options.device]
-    describe(handle)  # which lets PyPI's PoCL build on a new CPU
+    pocl.prepare(described(handle))
     size = spec.sizes[0]
     shape, rng = [size[name] for name in ("depth", "height", "width")], np.random.default_rng(0)
     volume, weights = rng.random(shape, np.float32), rng.random((size["k"],) * 3, np.float32)
