@@ -12,8 +12,11 @@ from tests.support.specs import cli, run_json, write_spec
 
 # Every Python that the command starts runs this first.
 WITHOUT_POSIX = """
-import os, select, signal, sys
+import os, select, signal, sys, types
 import filelock, platformdirs  # they have their own ways on Windows, chosen by sys.platform
+for name, module in list(sys.modules.items()):
+    if name.startswith("filelock") and hasattr(module, "os"):
+        module.os = types.SimpleNamespace(**vars(os))
 for module, names in {
     os: "fork forkpty register_at_fork killpg setpgid setsid getpgid getuid geteuid getgid fchmod "
         "chown fchown lockf pread pwrite sched_getaffinity sched_setaffinity getloadavg nice wait4 "
