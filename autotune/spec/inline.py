@@ -56,32 +56,25 @@ def from_source(
     spelled = {name: sizes.get(count, str(count)) for name, count in counts.items()}
     taken = inspect.signature(reference).parameters
 
+    def over_sizes(item: Any) -> Any:
+        if isinstance(item, str):
+            return substitute(item, spelled)
+        return item if callable(item) else sizes.get(int(item), int(item))
+
     def describe(parameter: Parameter) -> Mapping[str, Any]:
         name, value = parameter.name, values[parameter.name]
         if isinstance(value, Mapping):
-            return {"name": name, **value}
+            return value
+        declared = resolve(parameter.type, code)
         if name not in arrays:
-            own = (
-                (value.dtype.name, 1)
-                if isinstance(value, np.generic) and not value.dtype.names
-                else None
-            )
             dtype = (
-                own
-                or resolve(parameter.type, code)
-                or ("int32" if name in counts else "float32", 1)
+                dtypes.spell(*declared) if declared else "int32" if name in counts else "float32"
             )
-            return {
-                "name": name,
-                "dtype": dtypes.spell(*dtype),
-                "value": spelled.get(name, fields.listed(value)),
-            }
+            if isinstance(value, np.generic) and not value.dtype.names:
+                dtype = value.dtype.name
+            return {"dtype": dtype, "value": spelled.get(name, fields.listed(value))}
         shape, base = layout_of(arrays[name])
-        if (
-            (declared := resolve(parameter.type, code))
-            and "f" in (base.kind, declared[0][0])
-            and declared[0] != base
-        ):
+        if declared and "f" in (base.kind, declared[0][0]) and declared[0] != base:
             raise SpecError(
                 f"{_WHERE}: args ({name}): is {base}, but the kernel takes "
                 f"{parameter.type}; convert it with .astype(np.{declared[0]})"
@@ -90,40 +83,25 @@ def from_source(
         if outputs is not None:
             role = "in" if name not in outputs else "inout" if role == "inout" else "out"
         image = "image" in parameter.type
-        lanes = shape[2] if image and len(shape) > 2 else 1
         return {
-            "name": name,
             "role": "inout" if role == "out" and name in taken else role,
-            "dtype": dtypes.spell(base.name, lanes),
-            "shape": [sizes.get(length, length) for length in shape[: 2 if image else None]] or [1],
-        } | ({"image": True} if image else {})
+            "dtype": dtypes.spell(base.name, shape[2] if image and len(shape) > 2 else 1),
+            "shape": [*map(over_sizes, shape[:2] if image else shape)] or [1],
+            "image": image,
+        }
 
-    described = [describe(parameter) for parameter in parameters]
-    given = {
-        arg["name"]: arrays[arg["name"]]
-        for arg in described
-        if arg["name"] in arrays and arg["role"] != "out"
-    }
+    described = [{"name": parameter.name, **describe(parameter)} for parameter in parameters]
+    roles = {arg["name"]: arg.get("role") for arg in described}
+    given = {name: array for name, array in arrays.items() if roles[name] != "out"}
 
     def inputs(**size: int) -> dict[str, Any]:
         """At another size, floats are repeated or cut. Integers may be indices, so they stay."""
         lengths = {length: size[name] for length, name in sizes.items()}
-        return {
-            name: np.resize(array, [lengths.get(n, n) for n in array.shape])
-            if array.dtype.kind == "f"
-            else array
+        return given | {
+            name: np.resize(array, [lengths.get(n, int(n)) for n in array.shape])
             for name, array in given.items()
+            if array.dtype.kind == "f"
         }
-
-    def over_sizes(items: Any) -> list[Any]:
-        return [
-            substitute(item, spelled)
-            if isinstance(item, str)
-            else item
-            if callable(item)
-            else sizes.get(int(item), int(item))
-            for item in fields.listed(items)
-        ]
 
     data = keys | {
         "kernel": kernel,
@@ -131,14 +109,14 @@ def from_source(
         "inputs": inputs,
         "args": described,
         "sizes": [{name: length for length, name in sizes.items()}],
-        "global": over_sizes(global_size),
-        "constraints": over_sizes(keys.get("constraints")),
+        "global": [*map(over_sizes, global_size)],
+        "constraints": [*map(over_sizes, fields.listed(keys.get("constraints")))],
     }
     return make_spec(data, kernel, _WHERE, None, source, required=())
 
 
 def _sizes(
-    counts: Mapping[str, int], arrays: Mapping[str, Any], global_size: Sequence[Any]
+    counts: dict[str, int], arrays: dict[str, Any], global_size: list[Any]
 ) -> dict[int, str]:
     """The integer arguments that are lengths of the arrays, by value.
 
@@ -146,8 +124,6 @@ def _sizes(
     stay fixed.
     """
     lengths = {length for array in arrays.values() for length in array.shape}
-    sizes = {
-        count: name for name, count in reversed([*counts.items()]) if count in lengths and count > 4
-    }
+    sizes = {n: name for name, n in reversed(counts.items()) if n in lengths and n > 4}
     numbers = {*lengths, *counts.values(), *(n for n in global_size if not isinstance(n, str))}
     return sizes if all(number <= 16 for number in numbers - sizes.keys()) else {}

@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterable, Iterator
 from autotune.errors import SpecError
 from autotune.model.trial import Value
 
-_FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
-_FORCING_FLAGS = ("-include", "--include")
-_WITH_OPERAND = rf"({'|'.join(('-D', *_FOLDER_FLAGS, *_FORCING_FLAGS))})(?!(?<=include)-)=?(.*)"
+FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
+FORCING_FLAGS = ("-include", "--include")
+"""These put a header before the source."""
+_WITH_OPERAND = rf"({'|'.join(('-D', *FOLDER_FLAGS, *FORCING_FLAGS))})(?!(?<=include)-)=?(.*)"
 _WORD = r"""(\s*)((?:[^\s"']|"[^"]*"|'[^']*')+|["'])"""
 
 _SURE_FLAG = r"--|-cl-|-O\d\b|-Werror\b|-[\w-]+=(?!=)|-(D|I|include) +[\w./]"
@@ -91,30 +92,21 @@ def operands(words: Iterable[str], *flags: str) -> list[str]:
     return [operand for flag, operand, _ in _parsed(words) if flag in flags]
 
 
-def folders_in(words: Iterable[str]) -> list[str]:
-    return operands(words, *_FOLDER_FLAGS)
-
-
-def forced_in(words: Iterable[str]) -> list[str]:
-    """The headers that `-include` puts before the source."""
-    return operands(words, *_FORCING_FLAGS)
-
-
 def _passed(words: Iterable[str], *dropped: str) -> list[str]:
     """Drivers split a folder's name at its spaces, and the source has its headers in place."""
     return [
         re.sub(r"=(.* .*)", r'="\1"', word) if " " in word else word
         for flag, operand, group in _parsed(words)
-        if flag not in dropped and not (flag in _FOLDER_FLAGS and " " in operand)
+        if flag not in dropped and not (flag in FOLDER_FLAGS and " " in operand)
         for word in group
     ]
 
 
 def flag_words(value: str) -> list[str]:
     """What a value of a flags param passes to a build. The source has its `-include` in place."""
-    return _passed(split([value], value) if " " in value else value.split(), *_FORCING_FLAGS)
+    return _passed(split([value], value) if " " in value else value.split(), *FORCING_FLAGS)
 
 
 def fixed_options(words: Iterable[str], forced_in_place: bool) -> tuple[str, ...]:
     """What `options` passes to a build, less the flags whose headers the source has in place."""
-    return tuple(_passed(words, "-I", *(_FORCING_FLAGS if forced_in_place else ())))
+    return tuple(_passed(words, "-I", *(FORCING_FLAGS if forced_in_place else ())))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from autotune.spec.expr import Expr, spell_out, truth
-from autotune.spec.rows import Axes, Columns
+from autotune.spec.rows import Columns
 
 Bounds = tuple[Any, Any]
 """The least and the greatest value. NaN is unknown, as it passes no comparison."""
@@ -26,6 +26,7 @@ _COMBINE: dict[object, Any] = {
     "max": np.maximum,
 }
 """The operations whose operands may be taken in any order."""
+_LOGIC = (ast.And, ast.Or, ast.Not)
 _RISING: dict[object, Any] = {"ceil": np.ceil, "floor": np.floor, "sqrt": np.sqrt, "log2": np.log2}
 _AT_CORNERS: dict[object, Any] = {
     ast.Mult: np.multiply,
@@ -37,16 +38,16 @@ _AT_CORNERS: dict[object, Any] = {
 
 
 class Term:
-    """A node of a rule."""
+    """A node of a rule. It is `tested` if only its truth matters."""
 
-    def __init__(self, node: ast.expr, rule: Expr) -> None:
+    def __init__(self, node: ast.expr, rule: Expr, tested: bool = True) -> None:
         self._node, self._rule = node, rule
         self.kind, operands = _parts(node)
-        self.operands = [Term(operand, rule) for operand in operands]
-        own = [node.id] if isinstance(node, ast.Name) else []
-        self.names: list[str] = [
-            *dict.fromkeys(own + [name for term in self.operands for name in term.names])
-        ]
+        if not tested and isinstance(node, ast.BoolOp):
+            self.kind = None  # it gives one of its operands, which may be any number
+        self.operands = [Term(operand, rule, self.kind in _LOGIC) for operand in operands]
+        within = dict.fromkeys(name for term in self.operands for name in term.names)
+        self.names: list[str] = [node.id] if isinstance(node, ast.Name) else [*within]
 
     @cached_property
     def expr(self) -> Expr:
@@ -59,53 +60,49 @@ class Term:
             return [self]
         return [part for term in self.operands for part in term.conjuncts()]
 
-    def is_ready(self, known: Collection[str]) -> bool:
-        return all(name in known for name in self.names)
-
     def _value(self, scope: Columns) -> Any:
-        """None if it is words."""
-        value = np.asarray(self.expr(scope))
+        """None if it is words, or not known yet."""
+        value = np.asarray(self.expr(scope) if scope.covers(self.names) else None)
         return value if value.dtype.kind == "f" else None
 
-    def bounds(self, scope: Columns, known: Collection[str], axes: Axes) -> Bounds:
+    def bounds(self, scope: Columns) -> Bounds:
         """Over every way to give the other params values."""
-        if self.is_ready(known):
+        if scope.covers(self.names):
             return _UNKNOWN if (value := self._value(scope)) is None else (value, value)
         if self.kind is ast.Name:
-            values = axes.tables[self.names[0]]
+            values = scope.tables[self.names[0]]
             return _UNKNOWN if values.dtype == object else (values.min(), values.max())
-        return _bounds(self.kind, [term.bounds(scope, known, axes) for term in self.operands])
+        return _bounds(self.kind, [term.bounds(scope) for term in self.operands])
 
-    def traits(self, scope: Columns, known: Collection[str], axes: Axes) -> Iterator[Any]:
+    def traits(self, scope: Columns) -> Iterator[Any]:
         """Columns such that rows which agree in them fare alike, whatever values follow."""
-        if not (chosen := [n for n in self.names if n in known and n not in axes.fixed]):
+        if not (chosen := [n for n in self.names if n in scope.names]):
             return
-        if self.is_ready(known):
+        if scope.covers(self.names):
             value = self._value(scope)
             yield from map(scope.indices, chosen) if value is None else [value]
             return
         merged = []
         for sign, term in self._flattened():
-            value = term._value(scope) if self.kind in _COMBINE and term.is_ready(known) else None
+            value = term._value(scope) if self.kind in _COMBINE else None
             if value is None:
-                yield from term.traits(scope, known, axes)
+                yield from term.traits(scope)
             else:
                 merged.append(sign * value)
         if merged:
             yield reduce(_COMBINE[self.kind], merged)
 
-    def weightiest_first(self, axes: Axes) -> list[str]:
+    def weightiest_first(self, scope: Columns) -> list[str]:
         """The names, those of a sum's widest terms first: they narrow its bounds the most."""
-        scope = Columns(axes, (), np.zeros((1, 0), np.uint16))
 
         def narrowness(term: Term) -> float:
             with np.errstate(all="ignore"):
-                return float(np.nan_to_num(np.subtract(*term.bounds(scope, axes.fixed, axes))))
+                return float(np.nan_to_num(np.subtract(*term.bounds(scope))))
 
         terms = [term for _, term in self._flattened()]
         if self.kind is ast.Add:
             terms.sort(key=narrowness)
-        return [name for term in terms for name in term.weightiest_first(axes)] or self.names
+        return [name for term in terms for name in term.weightiest_first(scope)] or self.names
 
     def _flattened(self) -> Iterator[tuple[int, Term]]:
         """The operands with their signs, and those of the same operation within them."""
@@ -157,27 +154,18 @@ def _bounds(kind: object, operands: list[Bounds]) -> Bounds:
         smooth = kind is ast.Mult or lows[0 if kind is ast.Pow else 1] > 0
         gap = np.where(smooth, 0, math.nan)
         return reduce(np.minimum, corners) + gap, reduce(np.maximum, corners) + gap
-    if decided := _decided(kind, operands):
-        return np.where(decided[0], 1.0, 0.0), np.where(decided[1], 0.0, 1.0)
-    return _UNKNOWN
-
-
-def _decided(kind: object, operands: list[Bounds]) -> tuple[Any, Any] | None:
-    """The `verdicts` of logic or of a comparison."""
-    if kind in (ast.And, ast.Or, ast.Not):
+    if kind in _LOGIC:
         true, false = zip(*map(verdicts, operands), strict=True)
         if kind is ast.Not:
-            return false[0], true[0]
-        every, some = np.logical_and, np.logical_or
-        if kind is ast.And:
-            return reduce(every, true), reduce(some, false)
-        return reduce(some, true), reduce(every, false)
-    if kind not in (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq):
-        return None
-    (low, high), (other_low, other_high) = operands[:: -1 if kind in (ast.Gt, ast.GtE) else 1]
-    if kind in (ast.Lt, ast.Gt):
-        return high < other_low, low >= other_high
-    if kind in (ast.LtE, ast.GtE):
-        return high <= other_low, low > other_high
-    apart = np.logical_or(high < other_low, low > other_high)
-    return (False, apart) if kind is ast.Eq else (apart, False)
+            return false[0] * 1.0, 1.0 - true[0]
+        join = np.minimum if kind is ast.And else np.maximum
+        return reduce(join, true) * 1.0, reduce(join, map(np.logical_not, false)) * 1.0
+    if kind in (ast.Eq, ast.NotEq):
+        apart = np.logical_or(highs[0] < lows[1], lows[0] > highs[1]) * 1.0
+        return (0.0, 1.0 - apart) if kind is ast.Eq else (apart, 1.0)
+    if kind in (ast.Lt, ast.LtE, ast.Gt, ast.GtE):
+        (low, high), (other_low, other_high) = operands[:: -1 if kind in (ast.Gt, ast.GtE) else 1]
+        if kind in (ast.Lt, ast.Gt):
+            return (high < other_low) * 1.0, 1.0 - (low >= other_high)
+        return (high <= other_low) * 1.0, 1.0 - (low > other_high)
+    return _UNKNOWN

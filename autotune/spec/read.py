@@ -87,12 +87,10 @@ def make_spec(
     whole = Inliner(search, f"{where}: source").inline(text, folder)
     spec = _spec_of(data, name, place, file, whole, options.fixed_options(words, False))
 
-    flags = [
-        word
-        for key in spec.flags
-        for word in options.split(map(str, spec.params[key]), f"{where}: params.{key}")
-    ]
-    if options.forced_in([*words, *flags]) or re.search(r"#\s*include", whole):
+    flags = [*words]
+    for key in spec.flags:
+        flags += options.split(map(str, spec.params[key]), f"{where}: params.{key}")
+    if re.search(r"#\s*include", whole) or options.operands(flags, *options.FORCING_FLAGS):
         from autotune.spec.settings import settings_of
 
         settings, picks = settings_of(spec, words, (base, Path(), folder))
@@ -100,7 +98,7 @@ def make_spec(
         whole = inliner.inline_all(text, folder, base)
         search += [found for found in inliner.used if found != folder]
         if whole != spec.source:
-            needed = {word: picks[word] for word in re.findall(r"\w+", whole) if word in picks}
+            needed = {w: picks[w] for w in re.findall(r"AUTOTUNE_IF_\w+", whole) if w in picks}
             data = {**data, "defines": {**(data.get("defines") or {}), **needed}}
             covered = _spec_of(data, name, place, file, whole, options.fixed_options(words, True))
             spec = covered._replace(earlier=(spec.version,))
@@ -155,6 +153,7 @@ def _spec_of(
     launch_only = {BATCH_MODIFIER, BATCH_SIZE, *LOCALS}.union(*(part.names for part in local_size))
     mentioned = mentioned.union(*(define.names for define in defines.values()))
     known = mentioned.union(defines, source.words_in(" ".join(fixed_options)))
+    flags = (k for k, v in params.items() if options.is_flags(v, k, known | params.keys() - {k}))
     spec = Spec(
         name=name_of(name) or kernel,
         where=place.where,
@@ -180,11 +179,7 @@ def _spec_of(
         flops=next(iter(read("flops")), None),
         bytes_moved=next(iter(read("bytes")), None),
         hints=read("hints"),
-        flags=frozenset(
-            key
-            for key, values in params.items()
-            if options.is_flags(values, key, known | params.keys() - {key})
-        ),
+        flags=frozenset(flags),
     )
     _check(spec)
     check_words(spec)

@@ -12,7 +12,7 @@ from autotune.spec import dtypes
 from autotune.spec.headers import Inliner, Setting
 from autotune.spec.model import LOCALS
 from autotune.spec.signature import Parameter, entry_point, resolve, role_of
-from autotune.spec.source import read_text, without_comments
+from autotune.spec.source import read_text, without_comments, words_in
 
 _KEYWORDS = (
     "if|else|for|while|do|switch|case|default|break|continue|return|goto|sizeof|typedef|struct|union|"
@@ -26,43 +26,33 @@ _EXTENTS = {1: 1 << 20, 2: 1024, 3: 128}
 _EXTENT_NAME = re.compile(
     r"(?i)[mnkwhd]|n[xyz]|(n|num)_?[a-z_]+s|\w*(size|len|length|count|width|height|depth|rows|cols)"
 )
+_SCALES = r"get_global_id\s*\(\s*0\s*\)\s*\*[\s\w*(]*\b{0}\b|\b{0}\s*\*\s*get_global_id\s*\(\s*0"
+_DECLARED = (
+    r"#\s*define\s+(\w+)(?:\(([^)]*)\))?",
+    r"\benum\b[^{;]*\{([^}]*)\}",
+    r"(?:typedef[^;{]*?|\}|\bstruct)\s*\b(\w+)\s*[;{]",
+)
+"""Macros with their parameters, an enum's members, and types."""
+_NO_CODE = r'"[^"\n]*"|#\s*(pragma(?!\s+unroll)|error|line|include).*|#\s*(pragma\s+unroll|\w+)'
+_GUARDED = (
+    r"#\s*(?:ifndef\s+|if\s*!\s*defined\s*\(?\s*)(\w+)\s*\)?\s*#\s*define[ \t]+\1[ \t]+(\S.*)"
+)
 
 
 def tunable_macros(code: str) -> dict[str, str | None]:
     """The names that the source uses but leaves to `-D`, each with its `#ifndef` default if any."""
-    guarded = re.findall(
-        r"#\s*(?:ifndef\s+|if\s*!\s*defined\s*\(?\s*)(\w+)\s*\)?\s*#\s*define[ \t]+\1[ \t]+(\S.*)",
-        code,
-    )
-    known = set(re.findall(r"#\s*define\s+(\w+)", code))
-    for lists in re.findall(r"#\s*define\s+\w+\(([^)]*)\)|\benum\b[^{;]*\{([^}]*)\}", code):
-        known.update(re.findall(r"\w+", " ".join(lists)))
-    known.update(re.findall(r"(?:typedef[^;{]*?|\}|\bstruct)\s*\b(\w+)\s*[;{]", code))
-    text = re.sub(
-        r'"[^"\n]*"|#\s*(pragma(?!\s+unroll)|error|line|include).*|#\s*(pragma\s+unroll|\w+)',
-        ";",
-        code,
-    )
+    lists = (part for form in _DECLARED for m in re.finditer(form, code) for part in m.groups(""))
+    known, text = words_in(" ".join(lists)).union(LOCALS), re.sub(_NO_CODE, ";", code)
     # What is assigned, called, indexed, or declared after a type is a variable or a function.
-    known.update(
-        re.findall(r"(\w+)\s*(?:[(\[.]|->|=(?!=))", text), re.findall(r"(?:\.|->)\s*(\w+)", text)
-    )
+    known.update(re.findall(r"(\w+)\s*(?:[(\[.]|->|=(?!=))", text))
+    known.update(re.findall(r"(?:\.|->)\s*(\w+)", text))
     for kind, stars, name in re.findall(r"(?=\b(\w+)([ \t*]+)(\w+)\s*[;,)])", text):
-        declares = (
-            dtypes.parse_c(kind)
-            or kind in ("const", "restrict", "__restrict")
-            or ("*" not in stars and kind not in ("return", "case", "else"))
-        )
-        known.update([name] if declares else [])
-    free = [
-        word
-        for word in re.findall(r"\b[A-Za-z_]\w*", text)
-        if word not in known
-        and word not in LOCALS
-        and not dtypes.parse_c(word)
-        and not re.fullmatch(_KEYWORDS, word)
-    ]
-    return dict.fromkeys(free) | {name: value.strip() for name, value in guarded}
+        typed = dtypes.parse_c(kind) or kind in ("const", "restrict", "__restrict")
+        if typed or ("*" not in stars and kind not in ("return", "case", "else")):
+            known.add(name)
+    words = (word for word in re.findall(r"\b[A-Za-z_]\w*", text) if word not in known)
+    free = (word for word in words if not (dtypes.parse_c(word) or re.fullmatch(_KEYWORDS, word)))
+    return dict.fromkeys(free) | {name: value.strip() for name, value in re.findall(_GUARDED, code)}
 
 
 def _param_line(name: str, default: str | None, code: str) -> str:
@@ -75,54 +65,40 @@ def _param_line(name: str, default: str | None, code: str) -> str:
         values = ["0", "1"]
     elif cases := re.findall(rf"\b{name}\s*[=!]=\s*(\d+)", code):
         values = sorted({*cases, "0"} if len({*cases}) == 1 else {*cases}, key=int)
-    elif len(re.findall(rf"\b{name}\b", code)) == len(
-        re.findall(rf"(ifn?def\s+|defined\W*){name}\b", code)
-    ):
+    elif name not in words_in(re.sub(r"(ifn?def\s+|defined\W*)\w+", "", code)):
         return (
             f"  # {name}: is only tested with #ifdef; to tune it, test it with #if and list [0, 1]"
         )
     if default:
-        values = (
-            list(dict.fromkeys([default, *values])) if default.isdigit() else [json.dumps(default)]
-        )
-    return f"  {name}: [{', '.join(values)}]"
+        values = [default, *values] if default.isdigit() else [json.dumps(default)]
+    return f"  {name}: [{', '.join(dict.fromkeys(values))}]"
 
 
-def _arg_line(parameter: Parameter, code: str, sizes: list[str], local: str) -> tuple[str, str]:
-    """The line, and the argument's role."""
+def _role(parameter: Parameter, code: str) -> str:
+    if "image" in parameter.type or parameter.pointer:
+        return "local" if "local" in parameter.qualifiers else role_of(parameter, code) or "inout"
+    return "sampler" if parameter.type == "sampler_t" else "scalar"
+
+
+def _arg_line(parameter: Parameter, role: str, code: str, sizes: list[str], local: str) -> str:
     name, found = parameter.name, resolve(parameter.type, code)
     dtype = dtypes.spell(*(found or ("float32", 1)))
-    shape, todo = (
-        ", ".join(reversed(sizes)),
-        "" if found else f"  # TODO: the type of {parameter.type}",
-    )
-    if parameter.type == "sampler_t":
-        return (
-            f"{{name: {name}, sampler: {{addressing: clamp_to_edge, filter: nearest}}}}",
-            "sampler",
+    todo = "" if found else f"  # TODO: the type of {parameter.type}"
+    if role == "sampler":
+        keys, todo = "sampler: {addressing: clamp_to_edge, filter: nearest}", ""
+    elif "image" in parameter.type:
+        keys, todo = (
+            f"role: {role}, image: true, dtype: float4, shape: [{sizes[-1]}, {sizes[0]}]",
+            "",
         )
-    if "image" in parameter.type:
-        role = role_of(parameter, code) or "in"
-        return (
-            (
-                f"{{name: {name}, role: {role}, image: true, dtype: float4, shape: "
-                f"[{sizes[-1]}, {sizes[0]}]}}"
-            ),
-            role,
-        )
-    if not parameter.pointer:
+    elif role == "scalar":
         value = name if name in sizes else "1.5" if dtype.startswith("float") else "1"
-        return f"{{name: {name}, dtype: {dtype}, value: {value}}}" + (
-            todo or "  # TODO: its value" * (name not in sizes)
-        ), "scalar"
-    role = "local" if "local" in parameter.qualifiers else role_of(parameter, code) or "inout"
-    return (
-        (
-            f"{{name: {name}, role: {role}, dtype: {dtype}, shape: "
-            f"[{local if role == 'local' else shape}]}}{todo}"
-        ),
-        role,
-    )
+        keys = f"dtype: {dtype}, value: {value}"
+        todo = todo or "  # TODO: its value" * (name not in sizes)
+    else:
+        shape = local if role == "local" else ", ".join(reversed(sizes))
+        keys = f"role: {role}, dtype: {dtype}, shape: [{shape}]"
+    return f"  - {{name: {name}, {keys}}}{todo}"
 
 
 def scaffold(source: Path, kernel: str | None) -> tuple[Path, Path]:
@@ -140,24 +116,13 @@ def scaffold(source: Path, kernel: str | None) -> tuple[Path, Path]:
     rank = int(max(axes, default=0)) + 1
     sizes = _size_names(parameters, code, rank)
     macros = tunable_macros(code)
-    groups = sorted(
-        name
-        for name in macros
-        if _GROUP_MACRO.fullmatch(name) and re.search(r"\b(__)?local\b|get_(local|group)_id", code)
-    )
+    grouped = re.search(r"\b(__)?local\b|get_(local|group)_id", code)
+    groups = sorted(filter(_GROUP_MACRO.fullmatch, macros)) if grouped else []
     local = (groups * rank)[:rank] if len(groups) in (1, rank) else []
-    args = [_arg_line(p, code, sizes, " * ".join(local or LOCALS[:rank])) for p in parameters]
+    group = " * ".join(local or LOCALS[:rank])
+    roles = {parameter.name: _role(parameter, code) for parameter in parameters}
     scaled = [
-        name
-        for name in macros
-        if name not in local
-        and re.search(
-            (
-                rf"get_global_id\s*\(\s*0\s*\)\s*\*[\s\w*(]*\b{name}\b|"
-                rf"\b{name}\s*\*\s*get_global_id\s*\(\s*0"
-            ),
-            code,
-        )
+        name for name in macros if name not in local and re.search(_SCALES.format(name), code)
     ]
     items = [" / ".join([sizes[0], *scaled]), *sizes[1:rank]]
     guarded = any(re.search(rf"\bif\s*\([^;{{]*(<|>=)\s*{name}\b", code) for name in sizes)
@@ -177,9 +142,8 @@ def scaffold(source: Path, kernel: str | None) -> tuple[Path, Path]:
         else "# The local size is searched without being listed.",
         f"pad: {str(guarded).lower()}  # true only if the kernel checks its bounds",
         "args:  # TODO: check each role (in, out, inout) and shape",
-        *(f"  - {line}" for line, _ in args),
+        *(_arg_line(p, roles[p.name], code, sizes, group) for p in parameters),
     ]
-    roles = {p.name: role for p, (_, role) in zip(parameters, args, strict=True)}
     spec.write_text("\n".join(lines) + "\n", encoding="utf-8")
     reference.write_text(_reference(kernel, roles), encoding="utf-8")
     return spec, reference
@@ -187,27 +151,22 @@ def scaffold(source: Path, kernel: str | None) -> tuple[Path, Path]:
 
 def _size_names(parameters: list[Parameter], code: str, rank: int) -> list[str]:
     """The integer arguments that bound each dimension, x first; new names where there are too few."""
-    integers = [
-        p.name for p in parameters if not p.pointer and "int" in (resolve(p.type, code) or ("",))[0]
-    ]
-    spare = [name for name in integers if _EXTENT_NAME.fullmatch(name)]
+    scalars = {p.name: resolve(p.type, code) for p in parameters if not p.pointer}
+    integers = [name for name, dtype in scalars.items() if dtype and "int" in dtype[0]]
     bounds: list[str | None] = []
     for axis in range(rank):
         index = re.search(rf"(\w+)\s*=[^;,]*get_global_id\s*\(\s*{axis}\s*\)", code)
         limits = re.findall(rf"\b{index[1]}\s*(?:<|>=)\s*(\w+)", code) if index else []
         bounds.append(next((name for name in limits if name in integers), None))
-    spare = [name for name in spare if name not in bounds]
+    spare = (name for name in integers if _EXTENT_NAME.fullmatch(name) and name not in bounds)
     made_up = ("n",) if rank == 1 else ("nx", "ny", "nz")
-    return [
-        bound or (spare.pop(0) if spare else made_up[axis]) for axis, bound in enumerate(bounds)
-    ]
+    return [bound or next(spare, made_up[axis]) for axis, bound in enumerate(bounds)]
 
 
 def _reference(kernel: str, roles: dict[str, str]) -> str:
     taken = [name for name, role in roles.items() if role in ("in", "inout", "scalar")]
-    taken = [name for name in taken if not keyword.iskeyword(name)] + ["**others"] * any(
-        map(keyword.iskeyword, taken)
-    )
+    if any(map(keyword.iskeyword, taken)):
+        taken = [name for name in taken if not keyword.iskeyword(name)] + ["**others"]
     outputs = [name for name, role in roles.items() if role in ("out", "inout")]
     result = outputs[0] if len(outputs) == 1 else f"a dict of {', '.join(outputs)}"
     return (

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from autotune.errors import SpecError
 from autotune.model.trial import Value
-from autotune.spec import dtypes, macros, options
+from autotune.spec import dtypes, macros
 from autotune.spec.expr import Expr
 from autotune.spec.headers import Setting
 from autotune.spec.macros import Macro
 from autotune.spec.model import Spec
+from autotune.spec.options import FOLDER_FLAGS, FORCING_FLAGS, operands, split
 from autotune.spec.scopes import scopes
 
 
@@ -40,18 +41,18 @@ def settings_of(
 
     def flagged(test: str, words: Sequence[str]) -> Setting:
         defined: dict[str, Macro] = {}
-        for operand in options.operands(words, "-D"):
+        for operand in operands(words, "-D"):
             name, equals, body = operand.partition("=")
             defined |= macros.definition(f"{name} {body if equals else 1}")
-        folders = [root / name for root in roots for name in options.folders_in(words)]
-        return Setting(test, defined, folders, options.forced_in(words))
+        folders = [root / name for root in roots for name in operands(words, *FOLDER_FLAGS)]
+        return Setting(test, defined, folders, operands(words, *FORCING_FLAGS))
 
     settings = [[flagged("1", words)]]
     for name, choices in spec.types.items():
         settings.append([Setting(pick(name, c), {name: Macro(dtypes.c_name(c))}) for c in choices])
     for name, values in spec.params.items():
         if name in spec.flags:
-            settings.append([flagged(pick(name, v), options.split([str(v)], name)) for v in values])
+            settings.append([flagged(pick(name, v), split([str(v)], name)) for v in values])
         else:
             settings.append(valued(name, name, values))
     for name, define in spec.defines.items():

@@ -34,12 +34,9 @@ def kernels_in(code: str) -> dict[str, list[Parameter] | None]:
     """Each kernel's parameters; None where it takes a preprocessor to tell them."""
     code = _without_attributes(code)
     kernels: dict[str, list[Parameter] | None] = {}
-    for found in re.finditer(r"\b(?:__)?kernel\s+(?:void\s+)?(\w+)\s*\(", code):
-        parts = [
-            part for part in split_arguments(code, found.end() - 1) if part not in ("", "void")
-        ]
-        parameters = [_parameter(part) for part in parts]
-        known = [parameter for parameter in parameters if parameter]
+    for found in re.finditer(r"\b(?:__)?kernel\s+(?:void\s+)?(\w+)\s*(?=\()", code):
+        parts = [part for part in split_arguments(code, found.end()) if part not in ("", "void")]
+        known = [*filter(None, map(_parameter, parts))]
         clear = len(known) == len(parts) and kernels.get(found[1], known) == known
         kernels[found[1]] = known if clear else None
     return kernels

@@ -16,9 +16,7 @@ from autotune.errors import SpecError
 from autotune.model.trial import Config, Size, Value, show
 from autotune.spec.expr import Expr
 from autotune.spec.planner import Planner, number
-from autotune.spec.rows import CHUNK, MAX_LISTED, Axes, Factors, Found, Rows, Rule, joined, table
-
-_MAX_TESTED = 40_000_000
+from autotune.spec.rows import START, Columns, Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,20 +34,17 @@ class Space:
     """Set only when `rows` is a sample: says which of any other rows are valid."""
 
     @cached_property
-    def _indices(self) -> list[dict[Value, int]]:
-        return [{value: index for index, value in enumerate(values)} for values in self.values]
+    def _indices(self) -> dict[str, dict[Value, int]]:
+        indices = ({value: index for index, value in enumerate(values)} for values in self.values)
+        return dict(zip(self.names, indices, strict=True))
 
     def config(self, row: Sequence[int] | Rows) -> Config:
         return {name: v[i] for name, v, i in zip(self.names, self.values, row, strict=True)}
 
     def row(self, config: Mapping[str, Value]) -> tuple[int, ...] | None:
-        """A config's indices, or None if it lacks a param or has a foreign value. It may be
-        invalid.
-        """
+        """A config's indices, valid or not. None if it lacks a param or has a foreign value."""
         try:
-            return tuple(
-                at[config[name]] for name, at in zip(self.names, self._indices, strict=True)
-            )
+            return tuple(at[config[name]] for name, at in self._indices.items())
         except KeyError:
             return None
 
@@ -77,6 +72,11 @@ def _gap(a: Value, b: Value) -> float:
     return 0.0 if a == b else 4.0 if None in (a, b) else 1.0
 
 
+def _table(values: Sequence[Value]) -> NDArray[Any]:
+    words = any(isinstance(value, str) for value in values)
+    return np.array([number(value) for value in values], object if words else float)
+
+
 def _item_counts(planner: Planner, items: Expr, fixed: dict[str, Any]) -> set[int]:
     """The values that one dimension of the global size takes."""
     names = sorted(items.names - fixed.keys())
@@ -90,14 +90,12 @@ def _item_counts(planner: Planner, items: Expr, fixed: dict[str, Any]) -> set[in
 
 def _local_values(planner: Planner, axis: int, fixed: dict[str, Any]) -> tuple[Value, ...]:
     spec, device = planner.spec, planner.device
-    if listed := spec.params.get(spec.locals[axis]):
+    name, items = spec.locals[axis], spec.global_size[axis]
+    if listed := spec.params.get(name):
         return listed
-    counts = _item_counts(planner, spec.global_size[axis], fixed)
+    counts = _item_counts(planner, items, fixed)
     limit = min(device.max_work_item_sizes[axis], device.max_work_group_size)
-    if (
-        spec.global_size[axis].names.isdisjoint(spec.locals)
-        and spec.locals[axis] not in spec.build_params
-    ):
+    if items.names.isdisjoint(spec.locals) and name not in spec.build_params:
         limit = min(limit, 2 * max(counts) - 1)  # larger groups only add idle work items
     values = {base << shift for base in (1, 3) for shift in range(limit.bit_length())}
     if not planner.padded:
@@ -108,9 +106,9 @@ def _local_values(planner: Planner, axis: int, fixed: dict[str, Any]) -> tuple[V
 
 def _groups(axes: Sequence[tuple[Value, ...]], limit: int) -> Rows:
     """The local sizes within the device's total, and NULL if it is among the values."""
-    rows, total = np.zeros((1, 0), np.uint16), np.ones(1)
+    rows, total = START, np.ones(1)
     for values in axes:
-        products = np.outer(total, table(values))
+        products = np.outer(total, _table(values))
         old, new = np.nonzero(products <= limit)
         rows, total = np.column_stack([rows[old], new]).astype(np.uint16), products[old, new]
     if None in axes[0]:
@@ -119,31 +117,28 @@ def _groups(axes: Sequence[tuple[Value, ...]], limit: int) -> Rows:
 
 
 def make_space(planner: Planner, size: Size, seed: int = 0) -> Space:
+    from autotune.spec.listing import Factors, explore, list_all
+
     planner.check_size(size)
     spec = planner.spec
     fixed = {k: v for k, v in planner.scope(size, {}).items() if k not in planner.names}
     axes = {name: values for name, values in planner.params.items() if name not in spec.locals}
-    factors: Factors = {
-        (name,): np.arange(len(v), dtype=np.uint16)[:, None] for name, v in axes.items()
-    }
+    factors: Factors = {(n,): np.arange(len(v), dtype=np.uint16)[:, None] for n, v in axes.items()}
     if spec.locals:
         for axis, name in enumerate(spec.locals):
             axes[name] = (None,) * planner.null_allowed + _local_values(planner, axis, fixed)
         limit = planner.device.max_work_group_size
         factors[spec.locals] = _groups([axes[name] for name in spec.locals], limit)
         if not len(factors[spec.locals]):
-            raise _empty(planner, size, f"the device's limit of {limit} work items")
-    columns = Axes(fixed, {name: table(values) for name, values in axes.items()})
+            raise _empty(planner, size, f"the device's limit of {limit} work items", True)
+    columns = Columns(fixed, {name: _table(values) for name, values in axes.items()})
     rules = [(label, rule) for label, rule in planner.rules if not rule.names <= fixed.keys()]
-    if not (found := _listed(columns, factors, rules)):
-        from autotune.spec.diagram import explore
-
-        found = explore(columns, factors, rules, np.random.default_rng(seed))
+    found = list_all(columns, factors, rules) or explore(columns, factors, rules, seed)
     if not len(found.rows):
-        raise (_empty if found.complete else _too_sparse)(planner, size, found.blamed)
+        raise _empty(planner, size, found.blamed, found.complete)
 
     def allows(rows: Rows) -> NDArray[np.bool_]:
-        verdicts = [columns.passing(rows, planner.names, rule) for _, rule in planner.rules]
+        verdicts = [columns.of(planner.names, rows).passing(rule) for _, rule in planner.rules]
         if planner.null_allowed:
             nulls = rows[:, -len(spec.locals) :] == 0
             verdicts.append(nulls.all(axis=1) == nulls.any(axis=1))
@@ -160,43 +155,6 @@ def make_space(planner: Planner, size: Size, seed: int = 0) -> Space:
     )
 
 
-def _listed(axes: Axes, factors: Factors, waiting: list[Rule]) -> Found | None:
-    """Join the params one by one, testing each rule as soon as all of its names are there.
-
-    None if the rows grow too many.
-    """
-    rows, factors = np.zeros((1, 0), np.uint16), dict(factors)
-    names: list[str] = []
-    while factors:
-        added = _next_factor(factors, [rule for _, rule in waiting])
-        factor = factors.pop(added)
-        names += added
-        due = [(label, rule) for label, rule in waiting if rule.names <= {*names, *axes.fixed}]
-        waiting = [pair for pair in waiting if pair not in due]
-        if (total := len(rows) * len(factor)) > (_MAX_TESTED if due else MAX_LISTED):
-            return None
-        kept: list[Rows] = []
-        last = 0
-        for start in range(0, total, CHUNK):
-            chunk = joined(rows, factor, np.arange(start, min(start + CHUNK, total)))
-            for index, (_, rule) in enumerate(due):
-                if len(chunk):
-                    chunk, last = chunk[axes.passing(chunk, names, rule)], max(last, index)
-            kept.append(chunk)
-            if sum(map(len, kept)) > MAX_LISTED:
-                return None
-        if not len(rows := np.concatenate(kept)):
-            return Found(rows, names, True, due[last][0])
-    return Found(rows, names, True)
-
-
-def _next_factor(factors: Factors, rules: list[Expr]) -> tuple[str, ...]:
-    """A factor of the rule that is nearest to being testable, so that rows are dropped early."""
-    lacking = [[names for names in factors if not rule.names.isdisjoint(names)] for rule in rules]
-    nearest = min(lacking, key=lambda some: math.prod(len(factors[n]) for n in some), default=None)
-    return min(nearest or factors, key=lambda names: len(factors[names]))
-
-
 def default_config(planner: Planner, size: Size) -> Config:
     """The baseline: the first valid one of the planner's `defaults`, or else the most like them."""
     wishes = []
@@ -207,16 +165,13 @@ def default_config(planner: Planner, size: Size) -> Config:
     return make_space(planner, size).nearest(wishes[planner.null_allowed])
 
 
-def _too_sparse(planner: Planner, size: Size, label: str) -> SpecError:
-    return SpecError(
-        f"{planner.spec.where}: constraints: the space at {show(size)} is too large to list, and a "
-        f"sample had no config that meets {label}, though there may be some; list fewer values, or "
-        "compute a param that the others determine under 'defines'"
+def _empty(planner: Planner, size: Size, label: str, surely: bool) -> SpecError:
+    why = (
+        f"no config is left at {show(size)}: the last ones were removed by {label}; loosen it or "
+        "add values to params"
+        if surely
+        else f"the space at {show(size)} is too large to list, and a sample had no config that "
+        f"meets {label}, though there may be some; list fewer values, or compute a param that the "
+        "others determine under 'defines'"
     )
-
-
-def _empty(planner: Planner, size: Size, label: str) -> SpecError:
-    return SpecError(
-        f"{planner.spec.where}: constraints: no config is left at {show(size)}: the last ones were "
-        f"removed by {label}; loosen it or add values to params"
-    )
+    return SpecError(f"{planner.spec.where}: constraints: {why}")

@@ -4,12 +4,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from autotune.errors import SpecError
 from autotune.model.device import Device
-from autotune.spec import diagram
+from autotune.spec import listing
 from autotune.spec.planner import Planner
 from autotune.spec.read import make_spec
 from autotune.spec.space import default_config, make_space
@@ -125,7 +125,7 @@ def test_only_a_space_that_is_empty_is_called_so(monkeypatch):
     planner = planner_of(params=numbered(12, range(16)), constraints=[rule], local=[1])
     with pytest.raises(SpecError, match="no config is left"):
         make_space(planner, {"n": 8})
-    monkeypatch.setattr(diagram, "_WIDTHS", (16,))
+    monkeypatch.setattr(listing, "_WIDTHS", (16,))
     with pytest.raises(SpecError, match="too large to list"):
         make_space(planner, {"n": 8})
 
@@ -137,7 +137,7 @@ def combined(parts, *operators):
 NUMBERS = st.recursive(
     st.sampled_from(["A", "B", "C", "-A", "LOCAL_X", "n", "2", "(W == 'a')"]),
     lambda parts: (
-        combined(parts, "+", "-", "*", "//", "%", "**")
+        combined(parts, "+", "-", "*", "//", "%", "**", "and", "or")
         | st.builds("{}({}, {})".format, st.sampled_from(["min", "max", "cdiv"]), parts, parts)
         | st.builds("({} if {} else {})".format, parts, parts, parts)
     ),
@@ -152,6 +152,7 @@ RULES = st.recursive(
 
 
 @given(rule=RULES)
+@example(rule="(A or B) * C == 6")
 def test_the_diagram_finds_what_testing_every_row_does(rule):
     params = {"A": [-2, 0, 1, 3], "B": [1, 2, 4], "C": [0.5, 2], "W": ["a", "b"]}
     planner = planner_of(params=params, constraints=[rule])
@@ -162,6 +163,6 @@ def test_the_diagram_finds_what_testing_every_row_does(rule):
         except SpecError:
             return []
 
-    with mock.patch("autotune.spec.space._listed", return_value=None):
+    with mock.patch("autotune.spec.listing.list_all", return_value=None):
         explored = found()
     assert explored == found()
