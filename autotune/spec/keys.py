@@ -82,7 +82,7 @@ _VALUES = several(_value, 1, MAX_VALUES)
 def _params(data: Any, place: Place) -> dict[str, tuple[Value, ...]]:
     params = named(_VALUES).read(data, place)
     for name, values in params.items():
-        if data[name] == values[0] and re.search("[, ]", str(values[0])):
+        if isinstance(data[name], str) and re.search("[, ]", str(values[0])):
             raise place.at(name).error("write a list of numbers or plain words, as in [1, 2, 4]")
         if name in (*LOCALS, BATCH_MODIFIER, BATCH_SIZE):
             least = -math.inf if name == BATCH_MODIFIER else name in LOCALS
@@ -122,9 +122,7 @@ ARG_KEYS = {
     "value": several(expression).means("A scalar's value."),
     "image": fields.flag.means("A 2D image of shape [height, width]."),
     "sampler": _sampler.means("How a sampler reads images."),
-    "range": _range.means(
-        "From low up to high: random inputs, or what a caller may give a scalar."
-    ),
+    "range": _range.means("From low up to high: random inputs, or a caller's values of a scalar."),
     "fill": expression.means("One value for every element."),
     "file": fields.path.means("A .npy file with the input."),
 }
@@ -172,6 +170,7 @@ def _args(data: Any, place: Place) -> tuple[Arg, ...]:
     return tuple(_arg(arg, place.at(f"[{at}]", "")) for at, arg in enumerate(fields.listed(data)))
 
 
+_LEVEL = choice(HINT_LEVELS)
 KEYS = {
     "source": fields.path.means("The OpenCL C file, relative to this one."),
     "kernel": fields.identifier.means("The entry point."),
@@ -183,9 +182,7 @@ KEYS = {
     "constraints": several(expression).means("Expressions that must hold."),
     "pad": fields.flag.means("The kernel checks its bounds, so the global size may be rounded up."),
     "nonuniform": fields.flag.means("Use non-uniform work groups where the device has them."),
-    "local": several(expression, 0, 3).means(
-        "The local size, if the kernel has its own macro for it."
-    ),
+    "local": several(expression, 0, 3).means("The local size, if it is not to be searched."),
     "defines": named(expression).means("Macros computed from sizes and params."),
     "options": several(fields.text).means("Fixed compiler options."),
     "types": named(several(_dtype, 1, MAX_VALUES)).means("Type variables and their choices."),
@@ -194,11 +191,10 @@ KEYS = {
     "tolerance": record({"rtol": _tolerance, "atol": _tolerance}).means("In place of the default."),
     "flops": several(expression, 0, 1).means("Floating-point operations per launch."),
     "bytes": several(expression, 0, 1).means("Bytes moved per launch."),
-    "hints": record(dict.fromkeys(("performance", "priority"), choice(HINT_LEVELS))).means(
-        "Qualcomm context hints."
-    ),
+    "hints": record({"performance": _LEVEL, "priority": _LEVEL}).means("Qualcomm context hints."),
     "description": fields.text.means("One line for `autotune list`."),
 }
+"""Each is read into the field of `Spec` that has its name, unless `read.py` derives that."""
 REQUIRED = ("source", "kernel", "reference", "global", "args")
 SCHEMA = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",

@@ -85,7 +85,7 @@ def make_spec(
         path = _read(data, "source", place)
         text, folder = source.read_text(path, f"{where}: source"), path.resolve().parent
     whole = Inliner(search, f"{where}: source").inline(text, folder)
-    spec = _spec_of(data, name, place, file, whole, options.fixed_options(words, False))
+    spec = _spec_of(data, place, whole, options.fixed_options(words, False))
 
     flags = [*words]
     for key in spec.flags:
@@ -100,9 +100,10 @@ def make_spec(
         if whole != spec.source:
             needed = {w: picks[w] for w in re.findall(r"AUTOTUNE_IF_\w+", whole) if w in picks}
             data = {**data, "defines": {**(data.get("defines") or {}), **needed}}
-            covered = _spec_of(data, name, place, file, whole, options.fixed_options(words, True))
+            covered = _spec_of(data, place, whole, options.fixed_options(words, True))
             spec = covered._replace(earlier=(spec.version,))
         spec = spec._replace(missing_headers=tuple(inliner.missing))
+    spec = spec._replace(name=name_of(name) or spec.name, path=file)
     earlier = (*spec.earlier, *filter(None, [_RELEASED.get(spec.version)]))
     return spec._replace(include_dirs=(folder, *search) if whole != text else (), earlier=earlier)
 
@@ -117,12 +118,7 @@ def _read(data: Mapping[str, Any], key: str, place: Place) -> Any:
 
 
 def _spec_of(
-    data: Mapping[str, Any],
-    name: str,
-    place: Place,
-    file: Path | None,
-    whole: str,
-    fixed_options: tuple[str, ...],
+    data: Mapping[str, Any], place: Place, whole: str, fixed_options: tuple[str, ...]
 ) -> Spec:
     def read(key: str) -> Any:
         return _read(data, key, place)
@@ -154,33 +150,22 @@ def _spec_of(
     mentioned = mentioned.union(*(define.names for define in defines.values()))
     known = mentioned.union(defines, source.words_in(" ".join(fixed_options)))
     flags = (k for k, v in params.items() if options.is_flags(v, k, known | params.keys() - {k}))
-    spec = Spec(
-        name=name_of(name) or kernel,
-        where=place.where,
-        path=file,
-        kernel=kernel,
-        source=whole,
-        sizes=sizes,
-        types=types,
-        params=params,
-        build_params=tuple(key for key in searched if key in mentioned or key not in launch_only),
-        constraints=read("constraints"),
-        global_size=read("global"),
-        local_size=local_size or None,
-        pad=read("pad"),
-        nonuniform=read("nonuniform"),
-        args=read("args"),
-        defines=defines,
-        options=fixed_options,
-        reference=read("reference"),
-        inputs=read("inputs"),
-        finish=read("finish"),
-        tolerance=read("tolerance"),
-        flops=next(iter(read("flops")), None),
-        bytes_moved=next(iter(read("bytes")), None),
-        hints=read("hints"),
-        flags=frozenset(flags),
-    )
+    derived: dict[str, Any] = {
+        "source": whole,
+        "options": fixed_options,
+        "sizes": sizes,
+        "types": types,
+        "params": params,
+        "defines": defines,
+        "build_params": tuple(k for k in searched if k in mentioned or k not in launch_only),
+        "flags": frozenset(flags),
+        "global_size": read("global"),
+        "local_size": local_size or None,
+        "flops": next(iter(read("flops")), None),
+        "bytes_moved": next(iter(read("bytes")), None),
+    }
+    others = {key: read(key) for key in KEYS if key in Spec._fields and key not in derived}
+    spec = Spec(name=kernel, where=place.where, path=None, **derived, **others)
     _check(spec)
     check_words(spec)
     return spec._replace(version=_version(spec))

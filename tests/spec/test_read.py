@@ -267,5 +267,6 @@ def test_values_from_python():
 
     values = made(params={"W": [np.int32(1), np.float32(0.5), np.True_, np.uint64(7)]}).params["W"]
     assert repr(values) == "(1, 0.5, 7)"
+    assert made(params={"W": np.arange(3)}).params["W"] == (0, 1, 2)
     with pytest.raises(SpecError, match="constraints: is a Python function; write it as text"):
         made(constraints=[lambda config: True])
