@@ -7,9 +7,9 @@ import itertools
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from enum import StrEnum
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from autotune.backend import launchers
 from autotune.backend.link import Link
@@ -48,18 +48,17 @@ class Deadlines(NamedTuple):
     open: float = 120.0
 
 
-class Connection:
+class Connection(AbstractContextManager["Connection"]):
     """To one device. No worker outlives its `with` block."""
 
     def __init__(self, link: Link, index: int = 0, device: Device | None = None) -> None:
         self._link, self.index, self.device = link, index, device or Device()
         self.remote, self.machine = link.remote, link.machine
-        self._aborted, self._sources, self._built = threading.Event(), dict[str, Item](), set[str]()
+        self._aborted, self._sources = threading.Event(), dict[str, Item]()
+        self.builds: set[str] = set()
+        """Those that need no builder again, whatever the size."""
         self._environments: dict[str, dict[str, str]] = {}
         self.begin({})
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._link.close()
@@ -86,13 +85,8 @@ class Connection:
         facts = key, plan.options, [step.kernel for step in plan.steps]
         return Task(f"build:{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}", key, plan)
 
-    @property
-    def builds(self) -> Collection[str]:
-        """Those that need no builder again, whatever the size."""
-        return self._built
-
     def note_built(self, task: Task) -> None:
-        self._built.add(task.build)
+        self.builds.add(task.build)
 
     def submit(
         self,
@@ -183,9 +177,8 @@ def _list(link: Link, env: Mapping[str, str] | None = None) -> tuple[Device, ...
 
 
 def _preference(device: Device) -> tuple[object, ...]:
-    if device.kind == Kind.GPU:
-        return 0, device.shared_memory, -device.global_mem_size, -device.compute_units
-    return list(Kind).index(device.kind), device.profile.rank
+    power = device.shared_memory, -device.global_mem_size, -device.compute_units
+    return list(Kind).index(device.kind), power if device.kind == Kind.GPU else device.profile.rank
 
 
 def _fits(index: int, device: Device, wanted: str | Device | None) -> bool:

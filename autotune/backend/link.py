@@ -24,7 +24,7 @@ from autotune.model.failure import Failure, Status
 
 RECONNECT_S = 600.0
 _MAX_BANNER = 1 << 16
-_NEEDS = "its Python (see --remote-python) must have numpy and pyopencl"
+_NEEDS = "must work, and its Python (see --remote-python) must have numpy and pyopencl"
 log = logging.getLogger("autotune")
 
 
@@ -71,9 +71,7 @@ class Link:
                 cause = lines[-1] if lines else "it ended without a word"
                 message = f"cannot start a worker: {cause}"
                 if self.remote:
-                    message = (
-                        f"{self.remote}: {message}\n`ssh {self.remote}` must work, and {_NEEDS}"
-                    )
+                    message = f"{self.remote}: {message}\n`ssh {self.remote}` {_NEEDS}"
                 raise DeviceError(message) from None
         if (version := hello.get("version")) != protocol.VERSION:
             self._hang_up()
@@ -93,16 +91,11 @@ class Link:
         """Send a request, after those of its items that the agent lacks."""
         header = {"id": next(self._ids), "op": type(request).__name__, "request": vars(request)}
         pending = _Pending(request, header | route, items)
-        while not self._sending.acquire(timeout=0.1):  # held while a lost link is waited out
-            if self._closed.is_set():
-                raise DeviceError("the link is closed")
-        try:
-            if self._broken:
-                raise self._broken
+        with self._sending:  # held while a lost link is waited out
+            if self._broken or self._closed.is_set():
+                raise self._broken or DeviceError("the link is closed")
             self._pending[pending.header["id"]] = pending
             self._send(pending.header, items)
-        finally:
-            self._sending.release()
         return pending.future
 
     def _send(self, header: Header, items: Sequence[Item] = ()) -> None:

@@ -36,9 +36,6 @@ class Process:
         self._output = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         (requests, self.requests), (self.replies, replies) = os.pipe(), os.pipe()
         streams = wire.widen(requests), wire.widen(replies), self._output.fileno()
-        env = {
-            n: text for n, text in (os.environ | first["env"]).items() if first["env"].get(n, True)
-        }
         self._child: subprocess.Popen[bytes] | None = None
         self.holds: set[str] = set()
         # Apple's frameworks do not survive a fork.
@@ -50,24 +47,22 @@ class Process:
                 for standard, stream in enumerate(streams):
                     os.dup2(stream, standard)
                 os.closerange(len(streams), _MAX_FILES)  # or the agent's pipes would never close
-                os.environ.clear()
-                os.environ.update(env)
                 for key in store.keys() - self.holds:
                     del store[key]
                 _work(store, self.deadline)
         else:
-            self._run(prelude, env, streams)
+            self._run(prelude, streams)
         os.close(requests)
         os.close(replies)
 
-    def _run(self, prelude: str, env: dict[str, str], streams: tuple[int, int, int]) -> None:
+    def _run(self, prelude: str, streams: tuple[int, int, int]) -> None:
         temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         folder = Path(self._files.enter_context(temporary))
         (script := folder / "worker.py").write_text(f"{prelude}\n{_RESUME}")
         (shared := folder / "deadline").write_bytes(bytes(deadline.SIZE))
         self.deadline = Deadline(self._files.enter_context(shared.open("r+b")).fileno())
         command = [sys.executable, "-P", str(script), str(shared)]
-        self._child = subprocess.Popen(command, 0, None, *streams, env=env)
+        self._child = subprocess.Popen(command, 0, None, *streams)
         self._pid = self._child.pid
 
     def take_output(self) -> str:

@@ -104,7 +104,10 @@ class Overhead(NamedTuple):
 class Request(Generic[Reply]):
     @property
     def tasks(self) -> list[Task]:
-        return [value for value in vars(self).values() if isinstance(value, Task)]
+        """Those among its fields, and in its anchor or its rivals."""
+        values = vars(self).values()
+        parts = (part for value in values if isinstance(value, tuple) for part in value)
+        return [value for value in (*values, *parts) if isinstance(value, Task)]
 
 
 @dataclass(frozen=True)
@@ -142,10 +145,6 @@ class Check(Request[Checked]):
     poison: int | None = None
     """Which of `other_poisons` to use."""
 
-    @property
-    def tasks(self) -> list[Task]:
-        return [self.task, *([self.anchor.task] if self.anchor else [])]
-
 
 @dataclass(frozen=True)
 class Rounds(Request[tuple[tuple[float, ...], ...]]):
@@ -154,10 +153,6 @@ class Rounds(Request[tuple[tuple[float, ...], ...]]):
     rivals: tuple[Task, ...]
     count: int
     seed: int
-
-    @property
-    def tasks(self) -> list[Task]:
-        return list(self.rivals)
 
 
 @dataclass(frozen=True)

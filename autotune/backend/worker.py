@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import time
 import traceback
 from collections import OrderedDict
 from functools import cached_property, lru_cache, partial, singledispatchmethod
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -28,18 +29,11 @@ from autotune.backend.opencl.pyopencl_driver import open_driver
 from autotune.backend.wire import Header, Message, Op
 from autotune.errors import DeviceError
 from autotune.model.failure import Failure, Status
-from autotune.model.plan import OUTPUTS, Step
+from autotune.model.plan import OUTPUTS, Plan, Step
 
 _MAX_BUILDS = 512
 _RUNNING = 1
 """CL_RUNNING. The statuses before it are higher."""
-
-
-class _Build(NamedTuple):
-    program: Program
-    compile_ms: float
-    warm: set[object]
-    """The local sizes that it has been launched with."""
 
 
 def serve(requests: int, replies: int, store: dict[str, Message], deadline: Deadline) -> None:
@@ -53,6 +47,8 @@ def serve(requests: int, replies: int, store: dict[str, Message], deadline: Dead
             store[header["key"]] = header, blobs
             continue
         try:
+            for name, text in header["env"].items():
+                os.environ.update({name: text}) if text else os.environ.pop(name, None)
             if header["times"]:
                 pocl.pin_threads()
             for key in header["dropped"]:
@@ -80,7 +76,7 @@ class Server:
         self._driver, self._store, self._deadline = driver, store, deadline
         self._profile = driver.device.profile
         self._stopwatch = Stopwatch(driver, partial(self._arm, Phase.LAUNCH))
-        self._builds: OrderedDict[str, _Build] = OrderedDict()
+        self._builds: OrderedDict[str, Program] = OrderedDict()
         self._benches: dict[str, Workbench] = {}
         self._header: Header = {}
         self._blobs: list[Any] = []
@@ -101,17 +97,16 @@ class Server:
     def _arm(self, phase: Phase, extra: float = 0.0) -> None:
         self._deadline.arm(phase, self._header["deadlines"][phase.limit] + extra)
 
-    def _build(self, task: p.Task) -> _Build:
+    def _build(self, task: p.Task) -> Program:
         if task.build not in self._builds:
             self._arm(Phase.BUILD)
             start, source = time.perf_counter(), self._store[task.source][0]["value"]
             shared, binary = self._store.get(task.build, ({}, [b""]))
             program = Program(self._driver, source, task.plan.options, bytes(binary[0]))
             known = p.decoder(p.Built)(shared["reply"]).resources if shared else ()
-            program.known.update(
-                zip((step.kernel for step in task.plan.steps), known, strict=False)
-            )
-            self._builds[task.build] = _Build(program, (time.perf_counter() - start) * 1e3, set())
+            program.known |= zip((step.kernel for step in task.plan.steps), known, strict=False)
+            program.compile_ms = (time.perf_counter() - start) * 1e3
+            self._builds[task.build] = program
             if len(self._builds) > _MAX_BUILDS:
                 self._builds.popitem(last=False)
             self._arm(Phase.OPEN)
@@ -136,26 +131,25 @@ class Server:
             self._benches[key] = Workbench(self._driver, data, self._scanner if resident else None)
         return self._benches[key]
 
-    def _first_launch(self, build: _Build, runner: Runner) -> list[Handle]:
+    def _first_launch(self, runner: Runner) -> list[Handle]:
         """It may have to compile first, so each part gets the right deadline."""
         self._arm(Phase.JIT)
-        events = runner.enqueue()
+        events, warm = runner.enqueue(), runner.program.warm
         self._driver.flush()
         while self._profile.compiles_each_group and self._driver.status(events[-1]) > _RUNNING:
             time.sleep(0.001)
-        self._arm(Phase.LAUNCH, 0.0 if build.warm or self._profile.compiles_each_group else 1.0)
+        self._arm(Phase.LAUNCH, 0.0 if warm or self._profile.compiles_each_group else 1.0)
         finish(self._driver, events[-1])
         self._arm(Phase.OPEN)
-        build.warm.add(runner.plan.local_sizes)
+        warm.add(runner.plan.local_sizes)
         return events
 
     def _warmed(self, task: p.Task) -> Runner:
         """A config that has been checked before."""
-        build = self._build(task)
-        runner = self._bench().runner(build.program, task.plan)
-        if task.plan.local_sizes not in build.warm:
+        runner = self._bench().runner(self._build(task), task.plan)
+        if task.plan.local_sizes not in runner.program.warm:
             runner.restore()
-            self._first_launch(build, runner)
+            self._first_launch(runner)
         return runner
 
     @singledispatchmethod
@@ -176,15 +170,13 @@ class Server:
     @_answer.register
     def _make(self, request: p.Build) -> p.Built:
         build, plan = self._build(request.task), request.task.plan
-        resources = tuple(build.program.resources(step.kernel) for step in plan.steps)
+        resources = tuple(build.resources(step.kernel) for step in plan.steps)
         start = time.perf_counter()
         if request.share and not self._profile.compiles_each_group:
-            self._blobs = [self._driver.binary(self._builds.pop(request.task.build).program.handle)]
+            self._blobs = [self._driver.binary(self._builds.pop(request.task.build).handle)]
         elif request.share and all(plan.local_sizes):  # a small launch fills the driver's cache
-            build.program.check_limits(plan)
-            small = plan._replace(steps=tuple(map(self._shrunk, plan.steps)))
-            arrays = [Plain(self._driver, slot) for slot in plan.arrays]
-            self._first_launch(build, Runner(build.program, small, arrays))
+            build.check_limits(plan)
+            self._launch_bare(build, plan._replace(steps=tuple(map(self._shrunk, plan.steps))), {})
         return p.Built(resources, build.compile_ms, (time.perf_counter() - start) * 1e3)
 
     def _shrunk(self, step: Step) -> Step:
@@ -197,12 +189,12 @@ class Server:
     @_answer.register
     def _check(self, request: p.Check) -> p.Checked:
         build, plan, bench = self._build(request.task), request.task.plan, self._bench()
-        build.program.check_limits(plan)
-        runner, start = bench.runner(build.program, plan), time.perf_counter()
+        build.check_limits(plan)
+        runner, start = bench.runner(build, plan), time.perf_counter()
         # Most drivers may compile inside the time of a first launch.
         warm = self._profile.compiles_each_group or plan.local_sizes in build.warm
         bench.reset(runner, request.poison)
-        events = self._first_launch(build, runner)
+        events = self._first_launch(runner)
         bench.inspect(runner, compare=not request.outputs)
         if request.outputs:
             self._blobs = [array.read() for array in runner.arrays if array.slot.role in OUTPUTS]
@@ -210,7 +202,7 @@ class Server:
         if request.timed:
             first = self._stopwatch.span_ms(events) if warm and self._stopwatch.honest else 0.0
             time_ms = self._time(runner, first, request.anchor)
-        spills = [build.program.resources(step.kernel).spill_bytes for step in plan.steps]
+        spills = [build.resources(step.kernel).spill_bytes for step in plan.steps]
         spilled = None if None in spills else sum(filter(None, spills))
         spent = (time.perf_counter() - start) * 1e3
         return p.Checked(build.compile_ms, spent, spilled, time_ms, self._drift)
@@ -218,9 +210,9 @@ class Server:
     def _time(self, runner: Runner, first: float, anchor: p.Anchor | None) -> float:
         watch = self._stopwatch
         if first < max(pacing.HOPELESS * (anchor.best_ms if anchor else 0), 1.0):
-            first = watch.sample(runner).kernel
+            first = watch.sample(runner)
         if (batch := watch.batch_for(first)) > 1:
-            first = watch.sample(runner, batch).kernel
+            first = watch.sample(runner, batch)
         sample = partial(watch.steady_ms, runner, batch)
         if not anchor:
             self._drift = 1.0
@@ -232,9 +224,11 @@ class Server:
 
     @_answer.register
     def _simulate(self, request: p.Simulate) -> None:
-        build, plan, data = self._build(request.task), request.task.plan, self._data()[0]
+        self._launch_bare(self._build(request.task), request.task.plan, self._data()[0])
+
+    def _launch_bare(self, build: Program, plan: Plan, data: dict[str, Data]) -> None:
         arrays = [Plain(self._driver, slot, data.get(slot.name)) for slot in plan.arrays]
-        self._first_launch(build, Runner(build.program, plan, arrays))
+        self._first_launch(Runner(build, plan, arrays))
 
     @_answer.register
     def _rounds(self, request: p.Rounds) -> list[list[float]]:
@@ -254,7 +248,7 @@ class Server:
         runner, watch = self._warmed(request.task), self._stopwatch
         batched = watch.steady_ms(runner, watch.batch_for(watch.steady_ms(runner, 1)))
         trips = [watch.round_trip(runner) for _ in range(request.count)]
-        extra = median(trip.wall - (trip.kernel if watch.honest else batched) for trip in trips)
+        extra = median(wall - (kernel if watch.honest else batched) for wall, kernel in trips)
         return p.Overhead(max(0.0, extra), bool(watch.honest))
 
     @_answer.register

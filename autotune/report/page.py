@@ -32,11 +32,7 @@ _PANELS = (
     (charts.local_sizes, "Local sizes", "No two local sizes were timed."),
     (charts.params, "Which params matter", "Too few configs were timed."),
     (charts.progress, "Progress of the search", "No config was timed."),
-    (
-        charts.roofline,
-        "Roofline",
-        "The device's ceilings are unknown: run `autotune doctor` on it.",
-    ),
+    (charts.roofline, "Roofline", "The ceilings are unknown: run `autotune doctor` on the device."),
     (charts.drift, "Clock drift", "No config was timed."),
     (charts.spills, "Register spills", "No spills were reported. Only NVIDIA and Intel tell."),
     (charts.failures, "Failures by cause", "No config failed."),

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-import optuna
 from optuna import Study
 from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.samplers import RandomSampler
 from optuna.search_space import IntersectionSearchSpace
 from optuna.trial import FrozenTrial, TrialState
 
@@ -28,15 +28,15 @@ _LOCK = threading.RLock()
 """For `n_jobs`. A lock in the sampler would keep it from being pickled."""
 
 
-class Sampler(optuna.samplers.BaseSampler):
+class Sampler(RandomSampler):
     """A Gaussian process over the params that all complete trials share; others are random.
 
     It repeats no config while there is an untried one, and avoids those that failed or were pruned.
     """
 
     def __init__(self, seed: int | None = None) -> None:
-        self._rng = np.random.default_rng(seed if seed is None else seed % 2**64)
-        self._random = optuna.samplers.RandomSampler(int(self._rng.integers(1 << 31)))
+        self._generator = np.random.default_rng(seed if seed is None else seed % 2**64)
+        super().__init__(int(self._generator.integers(1 << 31)))
         self._study_name: str | None = None
         self._pinned = False
         self.reserved: list[Rows] = []
@@ -75,11 +75,6 @@ class Sampler(optuna.samplers.BaseSampler):
                 return self._strategy.history.space.config(self.reserved.pop(0).tolist())
         return {}
 
-    def sample_independent(
-        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: Any
-    ) -> Any:
-        return self._random.sample_independent(study, trial, param_name, param_distribution)
-
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
@@ -91,8 +86,11 @@ class Sampler(optuna.samplers.BaseSampler):
     def _catch_up(self, study: Study, search_space: Distributions) -> None:
         """Trials also come from `add_trial`, from other processes and from before a resume."""
         if search_space != self._known:
-            history = History(space_of(search_space, self._rng))
-            self._strategy, self._known = Auto(history, self._rng, score=loss_scores), search_space
+            history = History(space_of(search_space, self._generator))
+            self._strategy, self._known = (
+                Auto(history, self._generator, score=loss_scores),
+                search_space,
+            )
             self._learnt: set[int] = set()
         history = self._strategy.history
         for trial in [t for t in study.get_trials(deepcopy=False) if t.number not in self._learnt]:

@@ -12,7 +12,7 @@ from tests.support.specs import cli, run_json, write_spec
 
 # Every Python that the command starts runs this first.
 WITHOUT_POSIX = """
-import os, select, signal, sys, types
+import os, select, signal, sys, sysconfig, types
 import filelock, platformdirs  # they have their own ways on Windows, chosen by sys.platform
 for name, module in list(sys.modules.items()):
     if name.startswith("filelock") and hasattr(module, "os"):
@@ -27,6 +27,8 @@ for module, names in {
     for name in names.split():
         vars(module).pop(name, None)
 sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "grp", "termios"]))
+sysconfig.get_config_vars()
+sys.platform = "other"
 """
 
 

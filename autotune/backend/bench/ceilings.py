@@ -90,8 +90,8 @@ def measure(driver: Driver, stopwatch: Stopwatch, full: bool) -> Ceilings:
     """Bandwidth and arithmetic rate; with `full`, also launch and build costs and steadiness."""
 
     def best_ms(runner: Runner) -> float:
-        batch = stopwatch.batch_for(stopwatch.sample(runner).kernel)
-        return min(stopwatch.sample(runner, batch).kernel for _ in range(5))
+        batch = stopwatch.batch_for(stopwatch.sample(runner))
+        return min(stopwatch.sample(runner, batch) for _ in range(5))
 
     device = driver.device
     cpu, slow = device.kind == Kind.CPU, device.kind == Kind.SIMULATOR
@@ -117,14 +117,14 @@ def measure(driver: Driver, stopwatch: Stopwatch, full: bool) -> Ceilings:
 
     times, clocks, start = [], [], perf_counter()
     while perf_counter() - start < _STEADINESS_S:
-        times.append(median(stopwatch.sample(busy).kernel for _ in range(3)))
+        times.append(median(stopwatch.sample(busy) for _ in range(3)))
         clocks.append(real_clock_mhz(device))
     start = perf_counter()
     tiny = prove(driver, os.urandom(8).hex())  # a new name defeats each cache
     return Ceilings(
         *rates,
         build_ms=(perf_counter() - start) * 1e3,
-        launch_us=median(stopwatch.round_trip(tiny).wall for _ in range(50)) * 1e3,
+        launch_us=median(stopwatch.round_trip(tiny)[0] for _ in range(50)) * 1e3,
         timer_honest=bool(stopwatch.honest),
         timer_agreement=stopwatch.agreement if stopwatch.agreement >= 0 else None,
         slowdown=float(np.quantile(times, 0.95) / np.quantile(times, 0.05)),

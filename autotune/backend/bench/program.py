@@ -24,7 +24,9 @@ class Program:
     def __init__(
         self, driver: Driver, source: str, options: Sequence[str], binary: bytes = b""
     ) -> None:
-        self.driver = driver
+        self.driver, self.compile_ms = driver, 0.0
+        self.warm: set[object] = set()
+        """The local sizes that it has been launched with."""
         self.known: dict[str, Resources] = {}
         """By kernel. A binary's build leaves no log to read the registers and spills from."""
         flags = [*options, *filter(None, [driver.device.profile.report_option])]

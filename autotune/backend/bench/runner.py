@@ -15,7 +15,7 @@ from autotune.model.plan import Plan, Role
 
 class Runner:
     def __init__(self, program: Program, plan: Plan, arrays: Sequence[Plain]) -> None:
-        self.driver, self.plan, self.arrays = program.driver, plan, arrays
+        self.program, self.driver, self.plan, self.arrays = program, program.driver, plan, arrays
         self.in_place = [array for array in arrays if array.slot.role == Role.INOUT]
         self._steps = [(program.kernel(step.kernel), step) for step in plan.steps]
         memory = {array.slot.name: array.memory for array in arrays}

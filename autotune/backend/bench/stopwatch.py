@@ -5,25 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from time import perf_counter
-from typing import NamedTuple
 from weakref import ref
 
 from autotune.backend.bench.runner import Runner, finish
 from autotune.backend.driver import Driver, DriverError, Handle
 from autotune.model.device import Kind
 
+Launches = list[list[Handle]]
 MAX_BATCH = 256
 _CALIBRATION_MS = 10.0
 _HOST_BATCH_MS = 2.0
 _CACHE_MATTERS_MS = 20.0
-
-
-class Sample(NamedTuple):
-    """Milliseconds per launch."""
-
-    kernel: float
-    wall: float
-    """From the host's side, with the driver's overhead."""
 
 
 class Stopwatch:
@@ -49,17 +41,18 @@ class Stopwatch:
 
     def steady_ms(self, runner: Runner, count: int) -> float:
         """A CPU's first launch after another config pays for what that left in each core's cache."""
-        time_ms = self.sample(runner, count).kernel
+        time_ms = self.sample(runner, count)
         after_another, self._last = self._last() is not runner, ref(runner)
         if after_another and self._driver.device.kind == Kind.CPU and time_ms < _CACHE_MATTERS_MS:
-            return self.sample(runner, count).kernel
+            return self.sample(runner, count)
         return time_ms
 
-    def sample(self, runner: Runner, count: int = 1) -> Sample:
+    def sample(self, runner: Runner, count: int = 1) -> float:
+        """Milliseconds per launch."""
         if self.honest is None:
-            self.honest, events, wall = self._calibrate(runner)
+            self.honest, events = self._calibrate(runner)
             if self.honest and len(events) == count == 1:
-                return Sample(self.span_ms(events[0]), wall)
+                return self.span_ms(events[0])
         events, wall = self._run(runner, count)
         if self.honest:
             times = list(map(self.span_ms, events))
@@ -73,37 +66,34 @@ class Stopwatch:
                 runner.restore()
             self._driver.finish()
             wall = max(wall - (perf_counter() - start) * 1e3, wall / 20)
-        return Sample((sum(times) if self.honest else wall) / count, wall / count)
+        return (sum(times) if self.honest else wall) / count
 
-    def round_trip(self, runner: Runner) -> Sample:
-        """One launch on an idle queue, whose wall time is that of the launch alone."""
-        runner.restore()
-        self._driver.finish()
-        events, wall = self._run(runner, 1, restore=False)
-        return Sample(self.span_ms(events[0]) if self.honest else wall, wall)
+    def round_trip(self, runner: Runner) -> tuple[float, float]:
+        """One launch on an idle queue: its time by the host's clock, and by its events if honest."""
+        events, wall = self._run(runner, 1, idle=True)
+        return wall, self.span_ms(events[0]) if self.honest else 0.0
 
-    def _run(
-        self, runner: Runner, count: int, restore: bool = True, flush: bool = False
-    ) -> tuple[list[list[Handle]], float]:
+    def _run(self, runner: Runner, count: int, idle: bool = False) -> tuple[Launches, float]:
+        """With `idle`, the time starts on an idle queue, and each launch is flushed at once."""
         self._arm()
+        if idle:
+            runner.restore()
+            self._driver.finish()
         events, start = [], perf_counter()
         for _ in range(count):
-            if restore:
+            if count > 1 or not idle:
                 runner.restore()
             events.append(runner.enqueue())
-            if flush:
+            if idle:  # or a driver may start none until the last is queued
                 self._driver.flush()
         finish(self._driver, events[-1][-1])
         return events, (perf_counter() - start) * 1e3
 
-    def _calibrate(self, runner: Runner) -> tuple[bool, list[list[Handle]], float]:
+    def _calibrate(self, runner: Runner) -> tuple[bool, Launches]:
         """Over a batch long enough to dwarf the cost of waiting, the two clocks must agree."""
         count = 1
         for _ in range(8):
-            runner.restore()
-            self._driver.finish()
-            # Flushed one by one, or a driver may start none until the last is queued.
-            events, wall = self._run(runner, count, restore=count > 1, flush=True)
+            events, wall = self._run(runner, count, idle=True)
             if wall < _CALIBRATION_MS and count < MAX_BATCH:
                 count = min(MAX_BATCH, math.ceil(1.5 * count * _CALIBRATION_MS / wall))
                 continue
@@ -115,7 +105,7 @@ class Stopwatch:
                 break
             # A busy host makes the wall time too long, never too short, so one good try is enough.
             if 0.7 < self.agreement < 1.1 and busy > 1e-3:
-                return True, events, wall
+                return True, events
             if self.agreement < 0.1 and wall > 500:
                 break
-        return False, events, wall
+        return False, events

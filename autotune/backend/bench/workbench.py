@@ -61,17 +61,15 @@ class Workbench:
             for array in resident:
                 array.scan(scanner)
             chunks = dict(zip(resident, scanner.results(), strict=True))
-        failures: list[tuple[bool, bool, int, Failure]] = []
+        failures: list[Failure] = []
         # Each array is looked at, so that all damage is mended before the next config runs.
-        for each in runner.arrays:
+        for each in sorted(runner.arrays, key=lambda array: array.slot.role != Role.IN):
             try:
                 if isinstance(each, Resident) and each in chunks:
                     each.explain(chunks[each])
                 else:
                     each.inspect() if each in whole else each.inspect_guards()
             except Failure as failure:
-                failures.append(
-                    (not failure.fatal, each.slot.role != Role.IN, len(failures), failure)
-                )
+                failures.append(failure)
         if failures:
-            raise min(failures)[-1]
+            raise max(failures, key=lambda failure: failure.fatal)
