@@ -22,7 +22,7 @@ SPACED = {
     "body": "INDEX at = i; if (at < n) y[at] = SUM(ONE, TWO) * x[at];",
     "params": {"BAD": [1], "INDEX": ["unsigned int", "signed  long int"], "LOCAL_X": [32]},
     "defines": {"ONE": "'(2 / 2)'"},
-    "options": ['-DTWO="1 + 1"', "-D 'SUM(a, b)=(a + b)'"],
+    "options": ["-D 'SUM(a, b)=(a + b)'", '-DTWO="1 + 1"'],
 }
 
 
