@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from autotune.diagnose.trace import trace
     from autotune.errors import AutotuneError, NotTunedError
-    from autotune.runtime.loading import context, load
+    from autotune.runtime.kernel import context, load
     from autotune.runtime.lookup import lookup
     from autotune.search.sampler import Sampler
     from autotune.spec.inline import from_source
@@ -32,9 +32,9 @@ _HOMES = {
     "AutotuneError": "errors",
     "NotTunedError": "errors",
     "Sampler": "search.sampler",
-    "context": "runtime.loading",
+    "context": "runtime.kernel",
     "from_source": "spec.inline",
-    "load": "runtime.loading",
+    "load": "runtime.kernel",
     "lookup": "runtime.lookup",
     "trace": "diagnose.trace",
     "tune": "tuning.tune",

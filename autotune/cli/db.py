@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from autotune.cli import options
 from autotune.cli.options import emit
 
 if TYPE_CHECKING:
+    from autotune.db.format import Sheet
     from autotune.db.upkeep import Row
 
 matching = click.option("--device", help="Only devices and drivers with this in their name.")
@@ -26,11 +28,23 @@ def db() -> None:
     """
 
 
-def _rows(folder: Path | None, specs: tuple[str, ...], device: str | None) -> list[Row]:
+def _sheets(
+    db: Path | None, specs: tuple[str, ...], device: str | None
+) -> tuple[list[Path], list[Sheet]]:
     from autotune.db import store, upkeep
 
-    sheets = [sheet for root in upkeep.existing(folder, specs) for sheet in store.read_all(root)]
-    return upkeep.rows_of(sheets, specs, device)
+    roots = upkeep.existing(db, specs)
+    return roots, upkeep.selected(
+        (s for root in roots for s in store.read_all(root)), specs, device
+    )
+
+
+def _emit_rows(text: Callable[[list[Row]], str], as_json: bool, **selection: Any) -> None:
+    from autotune.db.upkeep import rows_of
+    from autotune.export import entries as export
+
+    rows = rows_of(_sheets(**selection)[1])
+    emit(as_json, lambda: {"entries": list(map(export.as_json, rows))}, lambda: text(rows))
 
 
 @db.command("list")
@@ -38,19 +52,11 @@ def _rows(folder: Path | None, specs: tuple[str, ...], device: str | None) -> li
 @matching
 @options.db
 @options.as_json
-def list_entries(
-    specs: tuple[str, ...], device: str | None, db: Path | None, as_json: bool
-) -> None:
+def list_entries(**given: Any) -> None:
     """List the entries, one a line."""
-    from autotune.export import entries as export
     from autotune.report import diagnosis
 
-    rows = _rows(db, specs, device)
-    emit(
-        as_json,
-        lambda: {"entries": list(map(export.as_json, rows))},
-        lambda: diagnosis.entries(rows),
-    )
+    _emit_rows(diagnosis.entries, **given)
 
 
 @db.command()
@@ -58,17 +64,11 @@ def list_entries(
 @matching
 @options.db
 @options.as_json
-def show(specs: tuple[str, ...], device: str | None, db: Path | None, as_json: bool) -> None:
+def show(**given: Any) -> None:
     """Show entries in full."""
-    from autotune.export import entries as export
     from autotune.report import diagnosis
 
-    rows = _rows(db, specs, device)
-    emit(
-        as_json,
-        lambda: {"entries": list(map(export.as_json, rows))},
-        lambda: "\n\n".join(map(diagnosis.entry, rows)) or "no entries",
-    )
+    _emit_rows(lambda rows: "\n\n".join(map(diagnosis.entry, rows)) or "no entries", **given)
 
 
 @db.command()
@@ -86,16 +86,11 @@ def diff(a: str, b: str, db: Path | None, as_json: bool) -> None:
     from autotune.report import diagnosis
 
     pairs = list(upkeep.differences(*(upkeep.side(text, upkeep.existing(db)) for text in (a, b))))
-    emit(
-        as_json,
-        lambda: {
-            "differences": [
-                {"a": old and export.as_json(old), "b": new and export.as_json(new)}
-                for old, new in pairs
-            ]
-        },
-        lambda: "\n\n".join(diagnosis.difference(*pair) for pair in pairs) or "no differences",
-    )
+    data = [
+        {"a": old and export.as_json(old), "b": new and export.as_json(new)} for old, new in pairs
+    ]
+    text = "\n\n".join(diagnosis.difference(*pair) for pair in pairs) or "no differences"
+    emit(as_json, lambda: {"differences": data}, lambda: text)
 
 
 @db.command()
@@ -114,14 +109,8 @@ def merge(sources: tuple[Path, ...], into: Path) -> None:
     from autotune.db.merge import merge
 
     count, conflicts = merge(sources, into.resolve())
-    click.echo(
-        "\n".join(
-            [
-                *map(str, conflicts),
-                f"merged {count} entries into {into}; {len(conflicts)} conflicts",
-            ]
-        )
-    )
+    total = f"merged {count} entries into {into}; {len(conflicts)} conflicts"
+    click.echo("\n".join([*map(str, conflicts), total]))
 
 
 @db.command("merge-driver")
@@ -150,13 +139,10 @@ def check(specs: tuple[str, ...], db: Path | None) -> None:
     from autotune.db import upkeep
     from autotune.report.terminal import printable
 
-    found = upkeep.check(upkeep.existing(db, specs)[0], specs)
-    total = (
-        f"{found.entries} entries; {len(found.damaged)} damaged files, "
-        f"{len(found.stale)} stale entries"
-    )
-    click.echo(printable("\n".join([*found.damaged, *found.stale, *found.unchecked, total])))
-    raise click.exceptions.Exit(2 if found.damaged else 1 if found.stale else 0)
+    count, damaged, stale, unchecked = upkeep.check(upkeep.existing(db, specs)[0], specs)
+    total = f"{count} entries; {len(damaged)} damaged files, {len(stale)} stale entries"
+    click.echo(printable("\n".join([*damaged, *stale, *unchecked, total])))
+    raise click.exceptions.Exit(2 if damaged else 1 if stale else 0)
 
 
 @db.command()
@@ -171,7 +157,8 @@ def verify(
     """Check and time the entries again on this device.
 
     Entries from other drivers of the same hardware are carried over, and an entry with a wrong
-    result is no longer served. The exit status is 1 for a wrong result or a regression.
+    result is no longer served. The exit status is 1 for a wrong result, a regression, or a spec
+    whose entries are all for another version of it.
     """
     from autotune.backend.connection import connect
     from autotune.db import store, upkeep
@@ -182,31 +169,22 @@ def verify(
 
     roots = upkeep.existing(db, specs)
     with connect(**target) as connection:
-        here = [
-            (root, path)
-            for root in roots
-            for path in store.files(root, hardware=connection.device.hardware)
-        ]
-        kernels = {sheet.kernel for root, path in here if (sheet := store.read(root, path))}
-        add_bundled(found := known(roots[0], sorted(kernels), specs))
+        files = [(r, f) for r in roots for f in store.files(r, hardware=connection.device.hardware)]
+        kernels = {sheet.kernel for file in files if (sheet := store.read(*file))}
+        add_bundled(found := known(roots[0], kernels, specs))
         if broken := [why for group in found.values() for why in group.broken]:
             raise options.BadCall(f"{broken[0]}\nMend it, or name the SPECs to verify")
-        if unknown := [kernel for kernel, group in found.items() if not group.specs]:
-            raise options.BadCall(
-                f"no spec is known for {', '.join(unknown)}; name the SPECs to verify"
-            )
-        verdicts = [
-            verdict
-            for group in found.values()
-            for spec in group.specs
-            for verdict in reverify.verify(connection, spec, roots, not dry_run)
-        ]
-    emit(
-        as_json,
-        lambda: {"results": list(map(vars, verdicts))},
-        lambda: diagnosis.verdicts(verdicts),
-    )
-    if any(verdict.status in (Standing.WRONG, Standing.REGRESSION) for verdict in verdicts):
+        if unknown := ", ".join(kernel for kernel, group in found.items() if not group.specs):
+            raise options.BadCall(f"no spec is known for {unknown}; name the SPECs to verify")
+        verdicts, stale = [], []
+        for spec in (spec for group in found.values() for spec in group.specs):
+            verdicts += (some := list(reverify.verify(connection, spec, roots, not dry_run)))
+            stale += [spec.where] * (spec.name in kernels and not some)
+    data = {"results": list(map(vars, verdicts))}
+    emit(as_json, lambda: data, lambda: diagnosis.verdicts(verdicts))
+    for where in stale:
+        click.echo(f"{where}: no entry is for this version; undo its change, or tune it", err=True)
+    if stale or any(v.status in (Standing.WRONG, Standing.REGRESSION) for v in verdicts):
         raise click.exceptions.Exit(1)
 
 
@@ -233,17 +211,18 @@ def export(
     from autotune.export import entries as export
     from autotune.export import header
 
-    rows = _rows(db, specs, device)
+    roots, sheets = _sheets(db, specs, device)
+    # With no entries, a header for named specs still holds their defaults.
+    if not sheets and (device or (output and not (kind == "c" and specs))):
+        asked = " on ".join(filter(None, [", ".join(specs), device])) or "any kernel"
+        raise options.BadCall(f"there is no entry for {asked}; see `autotune db list`")
+    rows = upkeep.rows_of(sheets)
     if kind == "c":
-        roots = upkeep.existing(db, specs)
-        sheets = [sheet for root in roots for sheet in store.read_all(root)]
-        text = header.as_header(roots[0], specs, upkeep.selected(sheets, specs, None), device)
+        text = header.as_header(roots, specs, sheets)
+    elif kind == "csv":
+        text = export.as_csv(rows)
     else:
-        text = (
-            export.as_csv(rows)
-            if kind == "csv"
-            else json.dumps({"entries": list(map(export.as_json, rows))}, indent=1) + "\n"
-        )
+        text = json.dumps({"entries": list(map(export.as_json, rows))}, indent=1) + "\n"
     if output:
         store.write_atomically(output, text)
     else:
@@ -265,9 +244,15 @@ def export(
 def prune(
     specs: tuple[str, ...], driver: str | None, days: float | None, db: Path | None, dry_run: bool
 ) -> None:
-    """Remove stale entries, or those that the options select."""
-    from autotune.db import upkeep
+    """Remove stale entries, or those that the options select.
 
-    gone = upkeep.prune(upkeep.existing(db, specs)[0], specs, driver, days, dry_run)
+    Stale entries stay until their changed spec is seen to work: it has a later entry, or its default
+    config is right on this machine.
+    """
+    from autotune.db import upkeep
+    from autotune.diagnose.reverify import fault_of
+
+    root = upkeep.existing(db, specs)[0]
+    gone, spared = upkeep.prune(root, specs, driver, days, dry_run, fault_of)
     total = f"{'would remove' if dry_run else 'removed'} {len(gone)} entries"
-    click.echo("\n".join([*(f"{row}: {why}" for row, why in gone), total]))
+    click.echo("\n".join([*gone, *spared, total]))

@@ -20,6 +20,7 @@ FORMAT = 2
 _DATE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 """One spelling, in UTC, so that dates sort as text."""
 Key = tuple[object, ...]
+_Check = Callable[[Any], object]
 
 
 class Coverage(NamedTuple):
@@ -118,46 +119,48 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value < math.inf
 
 
-def _is_config(value: Any) -> bool:
-    return type(value) is dict and all(
-        name.isidentifier()
-        and (type(v) is int or v is None or _is_text(v) or (type(v) is float and math.isfinite(v)))
-        for name, v in value.items()
-    )
-
-
-def _is_size(value: Any) -> bool:
-    return _is_config(value) and all(
-        type(v) is str or (type(v) is int and v >= 0) for v in value.values()
-    )
-
-
-def _is_list(value: Any, check: Callable[[Any], object]) -> bool:
-    return type(value) is list and all(map(check, value))
-
-
-def _is_mapping(value: Any, check: Callable[[Any], object]) -> bool:
-    return type(value) is dict and all(n.isidentifier() and check(v) for n, v in value.items())
-
-
 def _is_count(value: Any) -> bool:
     return type(value) is int and 0 <= value < 1 << 64
 
 
-_CHECKS: dict[str, Callable[[Any], object]] = {
+def _is_value(value: Any) -> bool:
+    is_finite = type(value) is int or (type(value) is float and math.isfinite(value))
+    return is_finite or value is None or _is_text(value)
+
+
+def _list_of(check: _Check, length: int | None = None) -> _Check:
+    return lambda v: type(v) is list and length in (None, len(v)) and all(map(check, v))
+
+
+def _mapping_of(check: _Check) -> _Check:
+    return lambda v: type(v) is dict and all(n.isidentifier() and check(x) for n, x in v.items())
+
+
+def _is_identity(value: Any) -> bool:
+    kinds = dict.fromkeys(IDENTITY, str) | {"compute_units": int}
+    return type(value) is dict and all(type(v) is kinds.get(name) for name, v in value.items())
+
+
+_is_config = _mapping_of(_is_value)
+_CHECKS: dict[str, _Check] = {
     **dict.fromkeys(("types", "source", "autotune", "spec", "status"), _is_text),
     **dict.fromkeys(("time_ms", "spread", "baseline_ms", "speedup"), _is_number),
     **dict.fromkeys(("config", "baseline"), _is_config),
-    **dict.fromkeys(("scalars", "cleared"), lambda v: _is_list(v, _is_text)),
-    "size": _is_size,
+    **dict.fromkeys(("scalars", "cleared"), _list_of(_is_text)),
+    **dict.fromkeys(("entries", "rejected"), lambda v: type(v) is list),
+    "format": lambda v: v >= 1,
+    "kernel": lambda v: type(v) is str and re.fullmatch(r"[\w-][\w.-]{0,200}", v),
+    "device": _is_identity,
+    "size": _mapping_of(lambda v: _is_count(v) or _is_text(v)),
     "date": lambda v: type(v) is str and _DATE.fullmatch(v),
-    "interval": lambda v: _is_list(v, _is_number) and len(v) == 2,
+    "interval": _list_of(_is_number, 2),
     "lend": lambda v: v is None or _is_config(v),
-    "runners_up": lambda v: _is_list(v, _is_config),
-    "checked": lambda v: _is_mapping(v, _is_text),
-    "reach": lambda v: _is_mapping(v, lambda ends: _is_list(ends, _is_count) and len(ends) == 2),
-    "totals": lambda v: _is_list(v, _is_count),
+    "runners_up": _list_of(_is_config),
+    "checked": _mapping_of(_is_text),
+    "reach": _mapping_of(_list_of(_is_count, 2)),
+    "totals": _list_of(_is_count),
 }
+_HINTS = {"kernel": ": not a plain name", "device": ": identity strings, quoted if like numbers"}
 _ADDED = {*Entry._field_defaults, *Coverage._fields} - {"probed"}
 """The fields that format 1 lacks. Each is left out where it is empty."""
 
@@ -169,15 +172,12 @@ def _fields(data: Any, where: str, needed: set[str], optional: set[str]) -> dict
         raise DatabaseError(f"{where} has a missing or unknown field, {min(odd)!r}")
     for name, value in data.items():
         if not _CHECKS[name](value):
-            raise DatabaseError(f"{where} has a bad value for '{name}'")
+            raise DatabaseError(f"{where} has a bad value for '{name}'{_HINTS.get(name, '')}")
     return {name: tuple(value) if type(value) is list else value for name, value in data.items()}
 
 
-_NEEDED = set(Entry._fields) - Entry._field_defaults.keys()
-
-
 def _entry(data: Any, where: str) -> Entry:
-    fields = _fields(data, where, _NEEDED, _ADDED)
+    fields = _fields(data, where, {*Entry._fields} - Entry._field_defaults.keys(), _ADDED)
     reach = {name: tuple(ends) for name, ends in fields.pop("reach", {}).items()}
     probed, config = Coverage(reach, fields.pop("totals", ())), fields["config"]
     return Entry(**fields, probed=probed)._replace(
@@ -194,25 +194,8 @@ def read_sheet(path: Path) -> Sheet:
         raise DatabaseError(f"{damaged} it has no format version")
     if data["format"] > FORMAT:
         raise DatabaseError(f"{path}: has the newer format {data['format']}; upgrade autotune")
-    if data["format"] < 1 or data.keys() - {"rejected"} != {
-        "format",
-        "kernel",
-        "device",
-        "entries",
-    }:
-        raise DatabaseError(f"{damaged} it must hold format, kernel, device and entries")
-    kernel, device, entries = data["kernel"], data["device"], data["entries"]
-    if type(kernel) is not str or not re.fullmatch(r"[\w-][\w.-]{0,200}", kernel):
-        raise DatabaseError(f"{damaged} 'kernel' is not a plain name")
-    if type(device) is not dict or not all(
-        name in IDENTITY and type(value) is (int if name == "compute_units" else str)
-        for name, value in device.items()
-    ):
-        raise DatabaseError(
-            f"{damaged} 'device' must hold identity strings, quoted if like numbers"
-        )
-    if type(entries) is not list or type(rejections := data.get("rejected", [])) is not list:
-        raise DatabaseError(f"{damaged} 'entries' or 'rejected' is not a list")
+    data = _fields(data, f"{damaged} it", {"format", "kernel", "device", "entries"}, {"rejected"})
+    entries, rejections = data["entries"], data.get("rejected", ())
     read = tuple(_entry(item, f"{damaged} entry {at + 1}") for at, item in enumerate(entries))
     if len({entry.key for entry in read}) < len(read):
         raise DatabaseError(f"{damaged} two entries have the same size, types and source")
@@ -220,30 +203,25 @@ def read_sheet(path: Path) -> Sheet:
         Rejection(**_fields(item, f"{damaged} rejection {at + 1}", {*Rejection._fields}, set()))
         for at, item in enumerate(rejections)
     )
-    return Sheet(kernel, Device(**device), read, rejected)
-
-
-def _changes(config: Config, base: Config) -> Config:
-    return {
-        name: value for name, value in config.items() if name not in base or base[name] != value
-    }
+    return Sheet(data["kernel"], Device(**data["device"]), read, rejected)
 
 
 def fields_of(entry: Entry) -> dict[str, Any]:
-    fields = entry._asdict()
-    return {
-        name: value for name, value in fields.items() if name != "probed"
-    } | entry.probed._asdict()
+    fields = entry._asdict() | entry.probed._asdict()
+    return {name: value for name, value in fields.items() if name != "probed"}
 
 
 def _stored(entry: Entry) -> Mapping[str, Any]:
     """Other configs are stored as their differences from the best one."""
-    return {
-        name: value for name, value in fields_of(entry).items() if value or name not in _ADDED
-    } | {
-        "baseline": _changes(entry.baseline, entry.config),
-        "lend": None if entry.lend is None else _changes(entry.lend, entry.config),
-        "runners_up": [_changes(config, entry.config) for config in entry.runners_up],
+
+    def changes(config: Config) -> Config:
+        return dict(item for item in config.items() if item not in entry.config.items())
+
+    fields = {name: v for name, v in fields_of(entry).items() if v or name not in _ADDED}
+    return fields | {
+        "baseline": changes(entry.baseline),
+        "lend": entry.lend and changes(entry.lend),
+        "runners_up": list(map(changes, entry.runners_up)),
     }
 
 
@@ -258,11 +236,10 @@ def dump_sheet(sheet: Sheet) -> str:
         return dumper.represent_scalar("tag:yaml.org,2002:str", value, style)
 
     def part(data: object, flow: bool | None) -> str:
-        return str(
-            yaml.dump(data, Dumper=Dumper, default_flow_style=flow, sort_keys=False, width=1 << 20)
-        )
+        return str(yaml.dump(data, None, Dumper, default_flow_style=flow, **layout))
 
     Dumper.add_representer(str, text)
+    layout: dict[str, Any] = {"sort_keys": False, "width": 1 << 20}
     entries = [_stored(entry) for entry in sheet.entries]
     rejected = [rejection._asdict() for rejection in sheet.rejected]
     # A file that needs nothing newer stays readable for a team's older installations.

@@ -10,10 +10,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from autotune.db import store
 from autotune.db.format import Entry, Key, Rejection, Sheet, dump_sheet, read_sheet
@@ -23,8 +22,7 @@ from autotune.model.trial import show
 Record = TypeVar("Record", Entry, Rejection)
 
 
-@dataclass(frozen=True)
-class Conflict:
+class Conflict(NamedTuple):
     file: Path
     kept: Entry
     dropped: Entry
@@ -108,16 +106,11 @@ def read_source(source: Path) -> list[Sheet]:
         return [read_sheet(source)]
     if not source.is_dir():
         raise DatabaseError(f"{source}: there is no such database")
-    if sheets := store.read_all(source):
+    if sheets := store.read_all(source) or store.read_all(source / "tuning_db"):
         return sheets
-    if store.files(source / "tuning_db"):
-        return read_source(source / "tuning_db")
-    found = sorted([*source.glob("[!.]*.yaml"), *source.glob("[!.]*/[!.]*.yaml")])
-    parts = (
-        path.parts
-        for path in map(source.resolve().joinpath, (p.relative_to(source) for p in found))
-    )
-    return [sheet for p in parts if (sheet := store.read(Path(*p[:-3]), Path(*p[-3:])))]
+    folder = source.resolve()
+    found = sorted([*folder.glob("[!.]*.yaml"), *folder.glob("[!.]*/[!.]*.yaml")])
+    return [sheet for p in found if (sheet := store.read(Path(*p.parts[:-3]), Path(*p.parts[-3:])))]
 
 
 def merge_for_git(base: Path, ours: Path, theirs: Path) -> list[Conflict]:

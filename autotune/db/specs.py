@@ -42,9 +42,7 @@ def remember_spec(root: Path, spec: Spec) -> None:
     if spec.path:
         with suppress(OSError):
             (folder := _notes(root, spec.name)).mkdir(parents=True, exist_ok=True)
-            (folder / hashlib.sha256(bytes(spec.path)).hexdigest()[:16]).write_bytes(
-                bytes(spec.path)
-            )
+            (folder / digest(str(spec.path))).write_bytes(bytes(spec.path))
 
 
 @dataclass
@@ -62,13 +60,16 @@ class Namesakes:
             except SpecError as problem:
                 self.broken += [str(problem)] * (str(problem) not in self.broken)
 
+    def add_tuned(self, root: Path, kernel: str) -> None:
+        for note in sorted(_notes(root, kernel).glob("*")):
+            self.add(Path(os.fsdecode(note.read_bytes())))
+
 
 def known(root: Path, kernels: Collection[str], named: Sequence[str]) -> dict[str, Namesakes]:
     """The named specs, or else for each kernel those that this user has tuned here."""
-    found = {kernel: Namesakes() for kernel in (() if named else kernels)}
-    for kernel, namesakes in found.items():
-        for note in sorted(_notes(root, kernel).glob("*")):
-            namesakes.add(Path(os.fsdecode(note.read_bytes())))
+    found = {kernel: Namesakes() for kernel in (() if named else sorted(kernels))}
+    for kernel, group in found.items():
+        group.add_tuned(root, kernel)
     for spec in map(read_spec, named):
         found.setdefault(spec.name, Namesakes()).specs.append(spec)
     return found
@@ -76,17 +77,13 @@ def known(root: Path, kernels: Collection[str], named: Sequence[str]) -> dict[st
 
 def add_neighbours(root: Path, found: dict[str, Namesakes]) -> None:
     """Those near the database or each other. They may be a stranger's: never run their reference."""
-    nearby = [
-        p for group in found.values() for s in group.specs if s.path for p in _siblings(s.path)
-    ]
+    nearby = [p for each in found.values() for s in each.specs if s.path for p in _siblings(s.path)]
     for place in (*_files_below(root.parent), *nearby):
         group = None if place.is_relative_to(root) else found.get(name_of(place.stem))
         if group and (place.suffix != ".json" or b"KernelSpecification" in _start_of(place)):
             group.add(place)
-    for kernel, group in known(root, found, ()).items():
-        for spec in filter(lambda spec: spec.path, group.specs):
-            found[kernel].add(Path(spec.path or ""))
-        found[kernel].broken += [why for why in group.broken if why not in found[kernel].broken]
+    for kernel, group in found.items():
+        group.add_tuned(root, kernel)
 
 
 def add_bundled(found: dict[str, Namesakes]) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +13,13 @@ from autotune.db import find, specs, store
 from autotune.db.format import Entry, Rejection, Sheet, order_of
 from autotune.db.merge import read_source, save
 from autotune.errors import DatabaseError
-from autotune.model.plan import BATCH_SIZE
+from autotune.model.device import Device
 from autotune.model.trial import show
 from autotune.spec.criteria import changes, criteria_of
-from autotune.spec.model import Spec
-from autotune.spec.planner import Planner
+from autotune.spec.model import LOCALS, Spec
+from autotune.spec.planner import BATCHING
 from autotune.spec.read import name_of
+from autotune.spec.source import words_in
 
 
 class Row(NamedTuple):
@@ -41,10 +42,8 @@ def selected(sheets: Iterable[Sheet], kernels: Sequence[str], device: str | None
     ]
 
 
-def rows_of(
-    sheets: Iterable[Sheet], kernels: Sequence[str] = (), device: str | None = None
-) -> list[Row]:
-    return [Row(sheet, e) for sheet in selected(sheets, kernels, device) for e in sheet.entries]
+def rows_of(sheets: Iterable[Sheet]) -> list[Row]:
+    return [Row(sheet, entry) for sheet in sheets for entry in sheet.entries]
 
 
 def existing(db: store.PathLike | None, named: Sequence[str] = ()) -> list[Path]:
@@ -57,31 +56,23 @@ def existing(db: store.PathLike | None, named: Sequence[str] = ()) -> list[Path]
     return roots[:1] if db else roots
 
 
-def staleness(row: Row, namesakes: Sequence[Spec]) -> str | None:
+def _staleness(entry: Entry, namesakes: Sequence[Spec]) -> str | None:
     """Why none of its kernel's specs can use an entry."""
-    device = row.sheet.device._replace(
-        batch_modifier=True, batch_size=BATCH_SIZE in row.entry.config
-    )
-    fitting = [spec for spec in namesakes if find.is_for(spec, row.entry)]
-    if not fitting:
+    planners = [find.planner_for(s, Device(), [entry]) for s in namesakes if find.is_for(s, entry)]
+    if not planners:
         return "is for another version of the source"
-    if all(Planner(spec, device).admit(row.entry.config) is None for spec in fitting):
+    if all(planner.admit(entry.config) is None for planner in planners):
         return "has a value that the spec does not allow"
     return None
 
 
-def outdated(entry: Entry, namesakes: Sequence[Spec]) -> str | None:
+def _outdated(entry: Entry, namesakes: Sequence[Spec]) -> str | None:
     """Why an entry must be checked again before it is served."""
     found = [changes(entry.checked, criteria_of(s)) for s in namesakes if find.is_for(s, entry)]
-    words = {"reads": "files that the reference reads"}
-    parts = (words.get(part, part) for part in (found[0] if found and all(found) else ()))
-    return ((text := " and ".join(parts)) and f"was checked before a change of its {text}") or None
-
-
-def _specs_of(root: Path, sheets: list[Sheet], named: Sequence[str]) -> dict[str, specs.Namesakes]:
-    found = specs.known(root, {sheet.kernel for sheet in sheets}, named)
-    specs.add_neighbours(root, found)
-    return found
+    parts = " and ".join(found[0] if found and all(found) else ()).replace(
+        "reads", "reference's files"
+    )
+    return f"was checked before a change of its {parts}" if parts else None
 
 
 class Findings(NamedTuple):
@@ -98,84 +89,111 @@ def check(root: Path, named: Sequence[str]) -> Findings:
             sheets += filter(None, [store.read(root, relative)])
         except DatabaseError as problem:
             damaged.append(str(problem))
-    specs.add_bundled(found := _specs_of(root, sheets, named))
+    specs.add_neighbours(root, found := specs.known(root, {s.kernel for s in sheets}, named))
+    specs.add_bundled(found)
     stale, unknown = list[str](), dict[str, None]()
     for row in (row for row in rows_of(sheets) if row.sheet.kernel in found):
         group = found[row.sheet.kernel]
-        why = staleness(row, group.specs) or outdated(row.entry, group.specs)
-        if why and (not group.specs or (group.broken and not _owned(root, row.entry, group.specs))):
-            unknown[
-                f"{row.sheet.kernel}: not checked for staleness; {[*group.broken, 'name its spec'][0]}"
-            ] = None
+        why = _staleness(row.entry, group.specs) or _outdated(row.entry, group.specs)
+        if why and (
+            not group.specs or (group.broken and not _owners(root, row.entry, group.specs))
+        ):
+            cause = group.broken[0] if group.broken else "name its spec"
+            unknown[f"{row.sheet.kernel}: not checked for staleness; {cause}"] = None
         elif why:
             stale.append(f"{row}: is stale: it {why}")
     return Findings(len(rows_of(sheets)), damaged, stale, list(unknown))
 
 
-def _owned(root: Path, record: Entry | Rejection, namesakes: Sequence[Spec]) -> bool:
-    return any(specs.place_of(root, spec) == record.spec for spec in namesakes)
+def _owners(root: Path, record: Entry | Rejection, namesakes: Sequence[Spec]) -> list[Spec]:
+    return [spec for spec in namesakes if specs.place_of(root, spec) == record.spec]
 
 
-def _is_dead(
-    root: Path,
-    sheet: Sheet,
-    group: specs.Namesakes,
-    asked: Sequence[Spec],
-    record: Entry | Rejection,
-) -> str | None:
-    """Why nothing can use a record any more. Only the spec that it came from can show that."""
-    if not (_owned(root, record, asked) if record.spec else asked and not group.broken):
-        return None
+def _deadness(record: Entry | Rejection, sheet: Sheet, namesakes: Sequence[Spec]) -> str | None:
+    """Why nothing can use a record any more."""
     if isinstance(record, Rejection):
-        return None if any(spec.version == record.source for spec in group.specs) else "is stale"
-    if why := staleness(Row(sheet, record), group.specs):
-        return why
+        return None if any(spec.version == record.source for spec in namesakes) else "is stale"
     # A reference may be wrong for a while, so only a later entry for today's takes its place.
     later = (e for e in sheet.entries if e.key[:3] == record.key[:3] and e.date >= record.date)
-    if any(e.checked and e != record and not outdated(e, group.specs) for e in later):
-        return outdated(record, group.specs) or "has a successor" * (not record.checked) or None
-    return None
+    replaced = any(e.checked and e != record and not _outdated(e, namesakes) for e in later)
+    why = _outdated(record, namesakes) if record.checked else "has a successor"
+    return _staleness(record, namesakes) or (why if replaced else None)
+
+
+def _slip(
+    spec: Spec, record: Entry | Rejection, entries: Sequence[Entry], fault_of: Callable[[Spec], str]
+) -> str:
+    """What suggests that a spec has left a record behind by mistake. A later entry clears it."""
+    for name, value in record.config.items():
+        values = () if name in spec.flags else spec.params.get(name, ())
+        if value not in values and any(str(value) in str(v).split() for v in values):
+            return f"params.{name}: a comma seems to be missing"
+    if any(entry.date >= record.date and not _staleness(entry, [spec]) for entry in entries):
+        return ""
+    if spec.missing_headers:
+        return f"the header {spec.missing_headers[0]} is not found"
+    used = words_in(spec.source)
+    for name in sorted((record.config.keys() ^ spec.params.keys()) - {*LOCALS, *BATCHING}):
+        if (name in spec.params) != (name in used):
+            return f"only one of the source and the params has {name}"
+    return fault_of(spec)
 
 
 def prune(
-    root: Path, named: Sequence[str], driver: str | None, days: float | None, dry_run: bool
-) -> list[tuple[Row, str]]:
-    """Remove the entries that match `driver` and `days`; with neither, the stale ones."""
-    sheets = selected(store.read_all(root), named, driver)
+    root: Path,
+    named: Sequence[str],
+    driver: str | None,
+    days: float | None,
+    dry_run: bool,
+    fault_of: Callable[[Spec], str],
+) -> tuple[list[str], list[str]]:
+    """Remove the entries that match `driver` and `days`; with neither, the stale ones.
+
+    `fault_of` runs a spec's default config. Returns what is removed, and why stale entries stay.
+    """
+    sheets, by_choice = selected(store.read_all(root), named, driver), bool(driver or days)
     # A user's kernel may share a bundled one's name, so that is no proof of staleness.
-    found = _specs_of(root, sheets, [n for n in named if not (driver or days) or Path(n).is_file()])
+    given = [name for name in named if not by_choice or Path(name).is_file()]
+    found = specs.known(root, {sheet.kernel for sheet in sheets}, given)
+    trials = {s.path: cache(partial(fault_of, s)) for g in found.values() for s in g.specs}
+    specs.add_neighbours(root, found)
     cutoff = f"{datetime.now(UTC) - timedelta(days):%Y-%m-%dT%H:%M:%SZ}" if days else "~"
     files = {Path(name).resolve() for name in named} | {paths.bundled_specs().get(n) for n in named}
+    gone, spared = list[str](), dict[str, None]()
 
-    def selects(group: specs.Namesakes, asked: list[Spec], record: Entry | Rejection) -> str | None:
-        anothers = _owned(root, record, [spec for spec in group.specs if spec not in asked])
-        return "was selected" if record.date < cutoff and not (asked and anothers) else None
+    def tried(spec: Spec) -> str:
+        return trials[spec.path]() if spec.path in trials else "it is run only if you name it"
 
-    gone = []
-    for sheet in sheets:
+    def judge(sheet: Sheet, record: Entry | Rejection) -> str | None:
         group = found.get(sheet.kernel, specs.Namesakes())
         asked = [spec for spec in group.specs if not named or spec.path in files]
-        judge: Callable[[Entry | Rejection], str | None] = (
-            partial(selects, group, asked)
-            if driver or days
-            else partial(_is_dead, root, sheet, group, asked)
-        )
-        doomed = [(Row(sheet, entry), why) for entry in sheet.entries if (why := judge(entry))]
-        gone += doomed
-        old = sheet._replace(
-            entries=tuple(row.entry for row, _ in doomed),
-            rejected=tuple(filter(judge, sheet.rejected)),
-        )
-        if (old.entries or old.rejected) and not dry_run:
-            save(root, Sheet(sheet.kernel, sheet.device), old)
-    return gone
+        if by_choice:
+            anothers = asked and _owners(root, record, [s for s in group.specs if s not in asked])
+            return "was selected" if record.date < cutoff and not anothers else None
+        # Only the spec that a record came from can show that it is dead.
+        owners = _owners(root, record, asked) if record.spec else [] if group.broken else asked
+        why = _deadness(record, sheet, group.specs) if owners else None
+        entries = [entry for s in sheets if s.kernel == sheet.kernel for entry in s.entries]
+        for spec in owners if why else ():
+            if slip := _slip(spec, record, entries, tried).partition("\n")[0]:
+                spared[f"{spec.where}: its stale entries stay until it is tuned: {slip}"] = None
+                return None
+        return why
+
+    for sheet in sheets:
+        doomed = [(entry, why) for entry in sheet.entries if (why := judge(sheet, entry))]
+        gone += (f"{Row(sheet, entry)}: {why}" for entry, why in doomed)
+        old = tuple(e for e, _ in doomed), tuple(r for r in sheet.rejected if judge(sheet, r))
+        if any(old) and not dry_run:
+            save(root, Sheet(sheet.kernel, sheet.device), Sheet(sheet.kernel, sheet.device, *old))
+    return gone, list(spared)
 
 
 def side(text: str, roots: Sequence[Path]) -> list[Row]:
     """One side of a diff: a path, or part of a driver's name in the databases."""
     if Path(text).exists():
         return rows_of(read_source(Path(text)))
-    if rows := rows_of((sheet for root in roots for sheet in store.read_all(root)), device=text):
+    if rows := rows_of(selected((s for root in roots for s in store.read_all(root)), (), text)):
         return rows
     raise DatabaseError(
         f"{text}: is neither a database nor a driver in one; see `autotune db list`"
@@ -186,15 +204,13 @@ def differences(a: list[Row], b: list[Row]) -> Iterator[tuple[Row | None, Row | 
     """Entries are paired by device and driver; or without them, if each side has only one."""
     across = all(len({row.sheet.path.parent for row in rows}) == 1 for rows in (a, b))
 
-    def keyed(rows: list[Row]) -> Mapping[tuple[object, ...], Row]:
-        return {
-            (sheet.kernel if across else str(sheet.path), order_of(e.size), e.source, e.types): Row(
-                sheet, e
-            )
-            for sheet, e in sorted(rows, key=lambda row: row.entry.date)
-        }
+    def key_of(row: Row) -> tuple[object, ...]:
+        place = row.sheet.kernel if across else str(row.sheet.path)
+        return place, order_of(row.entry.size), row.entry.source, row.entry.types
 
-    left, right = keyed(a), keyed(b)
+    left, right = (
+        {key_of(r): r for r in sorted(rows, key=lambda r: r.entry.date)} for rows in (a, b)
+    )
     for key in sorted(left.keys() | right.keys()):
         old, new = left.get(key), right.get(key)
         if not (old and new and old.entry == new.entry and old.sheet.path == new.sheet.path):

@@ -20,8 +20,9 @@ from autotune.model.device import Device
 from autotune.model.failure import Failure
 from autotune.model.measurement import Outcome
 from autotune.model.trial import Config, Size
-from autotune.runtime.choice import Choice, Chooser, Match
+from autotune.runtime.choice import Chooser
 from autotune.runtime.lookup import Tuned, tuned_as
+from autotune.runtime.offers import Match, Offer
 from autotune.spec.model import Spec
 from autotune.spec.planner import Planner
 from autotune.spec.space import default_config
@@ -104,7 +105,7 @@ def best_known(
 
 
 def _default(planner: Planner, size: Size) -> Tuned:
-    return tuned_as(planner, size, Choice(default_config(planner, size), Match.DEFAULT, (), ()))
+    return tuned_as(planner, size, Offer(default_config(planner, size), Match.DEFAULT, (), ()))
 
 
 def bench(

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
-from dataclasses import replace
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
-from autotune.backend.connection import Connection
+from autotune.backend.connection import Connection, connect
 from autotune.db import find, merge
-from autotune.db.format import Entry, Rejection, Sheet
+from autotune.db.format import Entry, Sheet
 from autotune.db.specs import place_of
 from autotune.diagnose.bench import against_baseline, problem_on
+from autotune.errors import AutotuneError
 from autotune.model.failure import Failure, Status
 from autotune.model.measurement import Outcome, Standing, Verdict
-from autotune.model.trial import key_of
+from autotune.model.trial import Config, Size, key_of
 from autotune.spec.criteria import changes, criteria_of, note_reads
 from autotune.spec.model import Spec
 from autotune.spec.planner import Planner
@@ -25,6 +25,7 @@ from autotune.tuning.journal import Journal
 from autotune.tuning.keep import make_entry, make_rejection, with_checks
 from autotune.tuning.loan import choose_loan
 from autotune.verify.examiner import Examiner
+from autotune.verify.recheck import Question, recheck
 from autotune.verify.sanitizer import Sanitizer
 
 _SLOWER_THAN_STORED = 2.0
@@ -32,42 +33,47 @@ _SLOWER_THAN_STORED = 2.0
 _LESS_GAIN = 1.25
 
 
-class _Review(NamedTuple):
+@dataclass
+class _Review:
     verdict: Verdict
     renewed: tuple[Entry, ...] = ()
-    rejected: tuple[Rejection, ...] = ()
-    condemned: bool = False
-    """The config is wrong where the baseline is right, so the reference is not to blame."""
+    failed: list[tuple[Size, Config, Status]] = field(default_factory=list)
+    right: list[Config] = field(default_factory=list)
+
+
+def fault_of(spec: Spec) -> str:
+    """Why a spec's default config is not seen to be right on the default device, if it is not."""
+    try:
+        with connect() as connection:
+            planner, size = Planner(spec, connection.device), spec.sizes[0]
+            return recheck(planner, Question(size, default_config(planner, size)), connection).fault
+    except AutotuneError as problem:
+        return str(problem)
 
 
 def verify(
     connection: Connection, spec: Spec, roots: Sequence[Path], write: bool
 ) -> Iterator[Verdict]:
     """Each size stored for this hardware: this driver's entry, or else the latest other one."""
-    planner, blank = Planner(spec, connection.device), Sheet(spec.name, connection.device)
+    planner, root = Planner(spec, connection.device), roots[0]
     own, others = find.own_records(planner, roots), find.other_drivers(planner, roots)
     entries = {key_of(entry.size): entry for entry in reversed([*own.entries, *others.entries])}
     with closing(Sanitizer()) as sanitizer:
         for entry in sorted(entries.values(), key=lambda entry: entry.key):
-            verdict, renewed, rejected, condemned = _review(
-                connection, planner, roots[0], entry, entry in own.entries, sanitizer
-            )
+            review = _review(connection, planner, root, entry, entry in own.entries, sanitizer)
             # Another spec of this name, or a slip in this one, must not cost the entry.
             same = not changes(entry.checked, criteria_of(spec))
-            ours = entry in own.entries and (same or entry.spec == place_of(roots[0], spec))
-            proven = condemned and same and bool(entry.checked or not spec.tolerance)
-            lifted = (
-                r
-                for r in own.rejected
-                if renewed and (r.size, r.config) == (entry.size, entry.config)
-            )
-            new = blank._replace(entries=renewed, rejected=rejected)
-            gone = blank._replace(
-                entries=(entry,) * bool(ours and (renewed or proven)), rejected=tuple(lifted)
-            )
-            if write and new != gone:
-                merge.save(roots[0], new, gone)
-            yield verdict
+            ours = entry in own.entries and (same or entry.spec == place_of(root, spec))
+            # Where the baseline is right, the reference is not to blame.
+            condemned = review.right and (entry.size, entry.config, Status.WRONG) in review.failed
+            proven = condemned and same and (entry.checked or not spec.tolerance)
+            gone = (entry,) if ours and (review.renewed or proven) else ()
+            lifted = (r for r in own.rejected if r.size == entry.size and r.config in review.right)
+            rejected = tuple(make_rejection(root, spec, *failure) for failure in review.failed)
+            new = Sheet(spec.name, connection.device, review.renewed, rejected)
+            if write and new != (old := new._replace(entries=gone, rejected=tuple(lifted))):
+                merge.save(root, new, old)
+            yield review.verdict
 
 
 def _review(
@@ -79,66 +85,61 @@ def _review(
     sanitizer: Sanitizer,
 ) -> _Review:
     spec, size = planner.spec, planner.spec.size(entry.size, "a stored size")
-    verdict = Verdict(spec.name, entry.size, Standing.WRONG, entry.time_ms)
-    admitted = (
-        None if c is None else planner.admit(c) for c in (entry.config, entry.baseline, entry.lend)
-    )
     config, baseline, lend = (
-        c if c is not None and not planner.broken_rule(size, c) else None for c in admitted
+        planner.valid(size, stored) for stored in (entry.config, entry.baseline, entry.lend)
     )
+    refusal = "the spec or this driver does not allow the config"
+    review = _Review(Verdict(spec.name, entry.size, Standing.WRONG, entry.time_ms, detail=refusal))
     if config is None:
-        return _Review(replace(verdict, detail="the spec or this driver does not allow the config"))
-    baseline = default_config(planner, size) if baseline is None else baseline
+        return review
+    default = default_config(planner, size)
+    baseline = default if baseline is None else baseline
+
+    def note(culprit: Config, failure: Failure, where: Size = size) -> None:
+        if failure.status not in (Status.TIMEOUT, Status.REFUSED):
+            review.failed.append((where, culprit, failure.status))
+
     with (
         problem_on(connection, planner, size, config, entry.cleared) as problem,
         closing(Examiner(problem, sanitizer)) as examiner,
     ):
         note_reads(spec, problem.setup.functions.files)
         try:
+            if baseline != config:
+                problem.check(baseline)
+                review.right.append(baseline)
+        except Failure as failure:
+            note(baseline, failure)
+        try:
             outcome = against_baseline(problem, config, baseline)
             findings = examiner.examine(config, baseline)
         except Failure as failure:
-            verdict, condemned = replace(verdict, detail=f"{failure.status}: {failure}"), False
-            if failure.status in (Status.TIMEOUT, Status.REFUSED):
-                return _Review(verdict)
-            with suppress(Failure):
-                problem.check(baseline)
-                condemned = failure.status == Status.WRONG and baseline != config
-            return _Review(
-                verdict, (), (make_rejection(root, spec, size, config, failure.status),), condemned
-            )
+            review.verdict = replace(review.verdict, detail=f"{failure.status}: {failure}")
+            note(config, failure)
+            return review
+        review.right.append(config)
         offers = [] if lend is None else [lend]
         loan = choose_loan(Families(problem, examiner, ()), offers, baseline, Journal(None, None))
-    fresh = make_entry(root, spec, size, outcome, baseline)
-    if own and (entry.checked, entry.lend) == (fresh.checked, loan.config) and entry.probed.reach:
-        loan = loan._replace(
-            probed=entry.probed
-        )  # how far probes get depends on the machine's load
-    renewed = (
-        entry._replace(source=fresh.source, checked=fresh.checked, spec=fresh.spec)
-        if own
-        else fresh
-    )
-    renewed = with_checks(renewed, findings, loan)._replace(
-        runners_up=entry.runners_up, cleared=entry.cleared
-    )
-    wrong = loan.wrong_default
-    rejected = (
-        (
-            make_rejection(
-                root, spec, wrong.size, default_config(planner, size), wrong.failure.status
-            ),
-        )
-        if wrong
-        else ()
-    )
+    if wrong := loan.wrong_default:
+        note(default, wrong.failure, wrong.size)
+    new = make_entry(root, spec, size, outcome, baseline)
+    if own:
+        # How far probes get depends on the machine's load.
+        if (entry.checked, entry.lend) == (new.checked, loan.config) and entry.probed.reach:
+            loan = loan._replace(probed=entry.probed)
+        new = entry._replace(source=new.source, checked=new.checked, spec=new.spec)
     standing, detail = Standing.OK if own else Standing.CARRIED, ""
     if own and loan.refusal:
         standing, detail = Standing.WRONG, f"the config that it lends {loan.refusal}"
     elif detail := _regression(entry, outcome):
         standing = Standing.REGRESSION
-    verdict = replace(verdict, status=standing, time_ms=outcome.time_ms, detail=detail)
-    return _Review(verdict, (renewed,) if own or not detail else (), rejected)
+    review.verdict = replace(
+        review.verdict, status=standing, time_ms=outcome.time_ms, detail=detail
+    )
+    if own or not detail:
+        new = new._replace(runners_up=entry.runners_up, cleared=entry.cleared)
+        review.renewed = (with_checks(new, findings, loan),)
+    return review
 
 
 def _regression(entry: Entry, outcome: Outcome) -> str:

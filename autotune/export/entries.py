@@ -13,16 +13,8 @@ from autotune.model.trial import show
 
 COLUMNS = (
     *("kernel", "hardware", "driver", "size", "types", "source", "config", "time_ms", "spread"),
-    *(
-        "baseline",
-        "baseline_ms",
-        "speedup",
-        "speedup_low",
-        "speedup_high",
-        "lend",
-        "date",
-        "autotune",
-    ),
+    *("baseline", "baseline_ms", "speedup", "speedup_low", "speedup_high", "lend"),
+    *("date", "autotune"),
 )
 
 
@@ -36,9 +28,8 @@ def as_csv(rows: Sequence[Row]) -> str:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(COLUMNS)
     for row in rows:
-        fields = as_json(row) | dict(
-            zip(("speedup_low", "speedup_high"), row.entry.interval, strict=True)
-        )
+        fields = as_json(row)
+        fields["speedup_low"], fields["speedup_high"] = row.entry.interval
         writer.writerow(_cell(fields[column]) for column in COLUMNS)
     return text.getvalue()
 
@@ -46,8 +37,5 @@ def as_csv(rows: Sequence[Row]) -> str:
 def _cell(value: object) -> object:
     """A spreadsheet would run a cell that starts like a formula."""
     value = show(value) if isinstance(value, dict) else value
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-        else value
-    )
+    is_formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
+    return f"'{value}" if is_formula else value

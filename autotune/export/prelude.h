@@ -158,14 +158,9 @@ static inline double autotuner_bits(double a, char how, double b) {
 }
 
 /* Each of these returns whether its value fits. */
-static inline int autotuner_whole(double a, double least, double beyond) {
-    return a >= least && a < beyond && a == floor(a);
-}
-
-static inline int autotuner_multiply(size_t *product, double factor) {
-    if (!autotuner_whole(factor, 1, ldexp(1, 8 * (int)sizeof *product))) return 0;
-    if (*product > (size_t)-1 / (size_t)factor) return 0;
-    *product *= (size_t)factor;
+static inline int autotuner_size(size_t *size, double value) {
+    if (value > ldexp(1, 53) || value >= ldexp(1, 8 * (int)sizeof *size)) return 0;
+    *size = value > 0 ? (size_t)value : 0;
     return 1;
 }
 
@@ -184,58 +179,22 @@ static inline int autotuner_define(const autotuner_device *d, autotune_launch *l
            autotuner_option(launch, text);
 }
 
-/* A row holds a device's number (-1 for any other device); 0 for a tuned config, 1 for a lent one
- * and 2 for a default; the config's number; for each name of the size its tuned value and the least
- * and the greatest that it serves; and the most bytes that it serves in each array. An attempt
- * returns 1 once it has filled in the launch, 0 for a config that will not do, and -1 for an
- * overflow. */
-typedef int (*autotuner_try)(const autotuner_device *, const double *size, int config,
-                             const double *totals, autotune_launch *);
+/* An attempt returns 1 once it has filled in the launch, 0 for an offer that is not valid here, and
+ * -1 for an overflow. The offers are tried from the least rank up, and an infinite one never. */
+typedef int (*autotuner_try)(const autotuner_device *, const double *size, int offer, autotune_launch *);
 
-static inline double autotuner_distance(const double *row, const double *size, int names) {
-    double distance = 1;
-    int j;
-    for (j = 0; j < names && row[1] < 2; j++) {
-        const double tuned = row[3 + 3 * j], least = row[4 + 3 * j], greatest = row[5 + 3 * j];
-        if (size[j] < least || size[j] > greatest) return INFINITY;
-        distance *= (fmax(size[j], tuned) + 1) / (fmin(size[j], tuned) + 1);
-    }
-    return distance;
-}
-
-static inline int autotuner_choose(cl_device_id id, const double *size, int names, int arrays,
-                                   const char *const *devices, const double *rows, int count,
+static inline int autotuner_choose(const autotuner_device *d, const double *size, double *ranks, int count,
                                    autotuner_try attempt, autotune_launch *launch) {
-    static const char *const matches[] = {"exact", "size", "default"};
-    const int width = 3 + 3 * names + arrays;
-    autotuner_device d;
-    double last;
-    int kind, i, outcome, last_row = -1, device = -1;
-    autotuner_describe(id, &d);
-    for (i = 0; devices[i]; i++)
-        if (!strcmp(devices[i], d.identity)) device = i;
-    for (kind = 0; kind < 3; kind++) {
-        for (last = -1;;) { /* the rows in order of distance, without sorting them */
-            double best = INFINITY;
-            const double *row;
-            int best_row = -1;
-            for (i = 0, row = rows; i < count; i++, row += width) {
-                double distance;
-                if (row[0] != device || row[1] != kind) continue;
-                distance = autotuner_distance(row, size, names);
-                if ((distance > last || (distance == last && i > last_row)) && distance < best)
-                    best = distance, best_row = i;
-            }
-            if (best_row < 0) break;
-            last = best, last_row = best_row, row = rows + best_row * width;
-            launch->match = matches[kind];
-            outcome = attempt(&d, size, (int)row[2], kind == 1 ? row + width - arrays : NULL, launch);
-            if (!outcome) continue;
-            launch->error = outcome > 0 ? NULL : "the size overflows an argument or the options";
-            return outcome > 0 ? 0 : -1;
-        }
+    int i, best, outcome = 0;
+    while (!outcome) {
+        for (i = best = 0; i < count; i++)
+            if (ranks[i] < ranks[best]) best = i;
+        if (ranks[best] == INFINITY) return -1;
+        ranks[best] = INFINITY;
+        outcome = attempt(d, size, best, launch);
     }
-    return -1;
+    launch->error = outcome > 0 ? NULL : "the size overflows an argument or the options";
+    return outcome > 0 ? 0 : -1;
 }
 
 #endif

@@ -14,12 +14,13 @@ import pyopencl as cl
 from autotune.backend.bench.program import Program, allocate, bind
 from autotune.backend.opencl.pyopencl_driver import PyOpenCL, copy
 from autotune.errors import CallError
-from autotune.model.plan import ARRAYS, INPUTS, OUTPUTS, Slot
-from autotune.model.trial import Config, Size
+from autotune.model.plan import INPUTS, OUTPUTS, Slot, Step
 from autotune.paths import bundled_specs
 from autotune.runtime.lookup import Tuned
+from autotune.runtime.memory import Place, overlap, overlaps_itself, place_of
+from autotune.spec.function import Function
 from autotune.spec.model import Spec
-from autotune.spec.planner import number
+from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
 
 Observer = Callable[[str, Tuned, cl.CommandQueue, Callable[[], cl.Event]], cl.Event]
@@ -35,6 +36,7 @@ class Site:
 
         self.spec, self.queue, self.array_type = spec, queue, Array
         self.driver = PyOpenCL(queue)
+        self.planner = Planner(spec, self.driver.device)
         original = bundled_specs().get(spec.kernel)
         self.bundled = original is not None and (
             original == spec.path or read_spec(original).version == spec.version
@@ -76,74 +78,6 @@ class Site:
         return memory.as_buffer(self.queue.context) if isinstance(memory, cl.SVMPointer) else memory
 
 
-class _Place:
-    """Where a buffer, an image or SVM lies, and what is under way on it."""
-
-    __slots__ = ("address", "reads", "start", "stop", "writes")
-
-    def __init__(self, memory: Any) -> None:
-        self.address, self.start = _locate(memory)
-        pitched = memory.row_pitch * memory.height if isinstance(memory, cl.Image) else 0
-        self.stop = self.start + max(memory.size, pitched)
-        self.reads: dict[int, cl.Event] = {}
-        """The last by each queue. In an array's `events` they would make readers take turns."""
-        self.writes: list[cl.Event] = []
-        """The `events` that an image lacks."""
-
-    def forget_finished_reads(self) -> None:
-        for queue, event in list(self.reads.items()):
-            if event.command_execution_status <= cl.command_execution_status.COMPLETE:
-                self.reads.pop(queue, None)
-
-
-def _locate(memory: Any) -> tuple[int, int]:
-    """The host address, or 0; and the start on a line that has room for every buffer."""
-    if isinstance(memory, cl.SVMPointer):
-        return memory.svm_ptr, memory.svm_ptr
-    if (parent := memory.associated_memobject) is not None:
-        address, start = _locate(parent)
-        return address and address + memory.offset, start + memory.offset
-    if memory.flags & cl.mem_flags.USE_HOST_PTR:
-        address = memory.get_host_array((1,), np.uint8).ctypes.data
-        return address, address
-    return 0, memory.int_ptr << 64
-
-
-def _place(memory: Any) -> _Place:
-    # On the object itself: the driver is slow to ask, and pyopencl allows no weak references.
-    try:
-        place: _Place = memory._autotune_place
-    except AttributeError:
-        place = memory._autotune_place = _Place(memory)
-    return place
-
-
-def _span(slot: Slot, value: Any) -> range:
-    """The bytes from the first to the last of a numpy array or of device memory."""
-    if isinstance(value, np.ndarray):
-        reach = [step * (count - 1) for step, count in zip(value.strides, value.shape, strict=True)]
-        start = value.ctypes.data + sum(step for step in reach if step < 0)
-        return range(start, start + sum(map(abs, reach)) + value.itemsize)
-    place = _place(value)
-    return range(place.start, place.stop if slot.image else place.start + slot.nbytes)
-
-
-def _overlap(slot: Slot, value: Any, other_slot: Slot, other: Any) -> bool:
-    if isinstance(value, np.ndarray) and isinstance(other, np.ndarray):
-        return bool(np.shares_memory(value, other))  # they may interleave
-    ours, theirs = _span(slot, value), _span(other_slot, other)
-    return ours.start < theirs.stop and theirs.start < ours.stop
-
-
-def _overlaps_itself(array: Any) -> bool:
-    reach = array.itemsize
-    for step, count in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if count > 1 and step < reach:
-            return True
-        reach += step * (count - 1)
-    return False
-
-
 class _Held(NamedTuple):
     """Device memory that is no pyopencl array, under the same names."""
 
@@ -152,41 +86,43 @@ class _Held(NamedTuple):
 
 
 class Call:
-    """The calls at one size with one kind of each argument. By itself it launches no kernel and
-    zeroes the outputs, which serves a size at which an array is empty.
+    """The calls at one size with one kind of each argument: built kernels, with all arguments set
+    but those that each call brings. At a size where an array is empty there is no program.
     """
 
-    tuned: Tuned | None = None
-    pinned: Sequence[tuple[Slot, bytes]] = ()
-    """The caller's scalars with which the config is known to be right at this one value only."""
-
     def __init__(
-        self,
-        site: Site,
-        size: Size,
-        config: Config,
-        slots: Sequence[Slot],
-        arguments: Mapping[str, Any],
+        self, site: Site, tuned: Tuned, program: Program | None, arguments: Mapping[str, Any]
     ) -> None:
-        self.size, self.slots, self._site, self._config = size, slots, site, config
+        self.tuned, self._site, plan, slots = tuned, site, tuned.launch, tuned.launch.slots
         self._queue, self._queue_id = site.queue, site.queue.int_ptr
-        arrays = [slot for slot in slots if slot.role in ARRAYS]
+        arrays = plan.arrays
         self._staged = [s for s in arrays if not isinstance(arguments.get(s.name), site.array_type)]
         self._any_on_device = len(self._staged) < len(arrays)
         self._omitted = [slot for slot in arrays if slot.name not in arguments]
         self._scalars = [s for s in slots if s.role == "scalar" and s.name in arguments]
-        scope = {name: number(value) for name, value in site.spec.typed(size).items()}
-        self._ranges = {
-            arg.name: [float(part(site.driver.device.limits | scope)) for part in arg.range]
-            for arg in site.spec.args
-            if arg.range and arg.role == "scalar"
-        }
+        scope, args = site.planner.scope(tuned.size, tuned.config), site.spec.args
+        self._ranges = {a.name: [float(part(scope)) for part in a.range] for a in args if a.value}
+        free = {arg.name for arg in args if arg.may_be_overridden} - {*tuned.scalars}
+        self.pinned = [
+            (s, np.array(s.value, s.dtype).tobytes()) for s in self._scalars if s.name in free
+        ]
+        """The caller's scalars with which the config is known to be right at this one value only."""
         # Outputs come first, here and in every list of memories.
         self._arrays = sorted((s for s in arrays if s.nbytes), key=lambda s: s.role not in OUTPUTS)
         self._outputs = [slot for slot in self._arrays if slot.role in OUTPUTS]
         self._uses = [(at, s.name, s.role in OUTPUTS) for at, s in enumerate(self._arrays)]
         pairs = itertools.combinations(range(len(self._arrays)), 2)
         self._pairs = [pair for pair in pairs if pair[0] < len(self._outputs)]
+        self._cleared = [(at, s) for at, s in enumerate(self._outputs) if s.name in tuned.cleared]
+        self._steps = [self._bound(program, step) for step in plan.steps] if program else []
+
+    def _bound(self, program: Program, step: Step) -> tuple[Any, ...]:
+        """A kernel and its step, what each call sets, and the other arguments, to keep them alive."""
+        plan, kernel = self.tuned.launch, program.kernel(step.kernel)
+        slots = list(enumerate(plan.args_of(step)))
+        arrays = [(index, self._arrays.index(s)) for index, s in slots if s in self._arrays]
+        scalars = [(index, slot) for index, slot in slots if slot in self._scalars]
+        return kernel, step, arrays, scalars, bind(self._site.driver, kernel, plan, step, {})
 
     def run(self, arguments: Mapping[str, Any], wait_for: Sequence[cl.Event] | None) -> Any:
         waits = list(wait_for) if wait_for else []
@@ -194,7 +130,7 @@ class Call:
             return self._submit(arguments, waits)
         made = {slot.name: self._output(slot) for slot in self._omitted}
         values = {**arguments, **made}
-        self._check_outputs({s.name: _memory_of(values[s.name]) for s in self._outputs})
+        self._check_outputs([getattr(v := values[s.name], "base_data", v) for s in self._outputs])
         staged = [(slot, values[slot.name]) for slot in self._staged if slot.nbytes]
         on_host = [(slot, value) for slot, value in staged if isinstance(value, np.ndarray)]
         if any(slot.role in INPUTS for slot, _ in on_host):
@@ -204,8 +140,8 @@ class Call:
         for slot, value in on_host:
             if slot.role in OUTPUTS:
                 self._fetch(value, held[slot.name])
-        if made and self._site.spec.finish:
-            return self._finish(values)
+        if made and (finish := self._site.spec.finish):
+            return self._finish(finish, values)
         return event if not made else made if len(made) > 1 else next(iter(made.values()))
 
     def _output(self, slot: Slot) -> Any:
@@ -214,19 +150,17 @@ class Call:
             return self._site.array_type(self._queue, slot.shape, slot.dtype)
         return np.empty(slot.shape, slot.dtype)
 
-    def _check_outputs(self, memories: Mapping[str, Any]) -> None:
-        where = self._site.spec.name
-        for name, value in memories.items():
+    def _check_outputs(self, memories: Sequence[Any]) -> None:
+        where, outputs = self._site.spec.name, list(zip(self._outputs, memories, strict=False))
+        for slot, value in outputs:
             if isinstance(value, np.ndarray) and not value.flags.writeable:
-                raise CallError(f"{where}: {name} is an output, but is read-only; pass a copy")
-            if isinstance(value, np.ndarray) and _overlaps_itself(value):
-                raise CallError(f"{where}: the output {name} overlaps itself; pass a copy")
-        for one, other in itertools.combinations(self._outputs, 2):
-            if _overlap(one, memories[one.name], other, memories[other.name]):
-                raise CallError(
-                    f"{where}: the outputs {one.name} and {other.name} overlap; "
-                    "give each memory of its own"
-                )
+                raise CallError(f"{where}: {slot.name} is an output, but is read-only; pass a copy")
+            if isinstance(value, np.ndarray) and overlaps_itself(value):
+                raise CallError(f"{where}: the output {slot.name} overlaps itself; pass a copy")
+        for one, other in itertools.combinations(outputs, 2):
+            if overlap(*one, *other):
+                names = f"{one[0].name} and {other[0].name}"
+                raise CallError(f"{where}: the outputs {names} overlap; give each its own memory")
 
     def _await_inputs(self, waits: Sequence[cl.Event], blocking: bool) -> None:
         """Earlier commands may still be filling the numpy arrays."""
@@ -239,7 +173,7 @@ class Call:
 
     def _hold(self, slot: Slot, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
-            return _Held(value, _place(value).writes) if slot.image else value
+            return _Held(value, place_of(value).writes) if slot.image else value
         memory = allocate(self._site.driver, slot)
         if slot.role not in INPUTS:
             return _Held(memory, [])
@@ -251,23 +185,17 @@ class Call:
         if target is not value:
             value[...] = target
 
-    def _finish(self, values: Mapping[str, Any]) -> Any:
+    def _finish(self, finish: Function, values: Mapping[str, Any]) -> Any:
         from autotune.verify.inputs import scalars_of
 
-        outputs = {
-            s.name: v if isinstance(v := values[s.name], np.ndarray) else v.get(self._queue)
-            for s in self.slots
-            if s.role in OUTPUTS
+        slots, tuned = self.tuned.launch.slots, self.tuned
+        outputs = {slot.name: values[slot.name] for slot in slots if slot.role in OUTPUTS}
+        outputs |= {
+            n: v.get(self._queue) for n, v in outputs.items() if not isinstance(v, np.ndarray)
         }
-        slots = tuple(
-            s._replace(value=values.get(s.name, s.value)) if s.role == "scalar" else s
-            for s in self.slots
-        )
-        assert self._site.spec.finish
+        scalars = scalars_of(tuple(s._replace(value=values.get(s.name, s.value)) for s in slots))
         with np.errstate(all="ignore"):
-            return self._site.spec.finish(
-                outputs | scalars_of(slots), {**self._config, **self.size}
-            )
+            return finish(outputs | scalars, {**tuned.config, **tuned.size})
 
     def _submit(self, values: Mapping[str, Any], waits: list[cl.Event]) -> cl.Event:
         """Enqueue the call after all that it depends on. Every repeated call pays for each line."""
@@ -276,7 +204,7 @@ class Call:
             for _, name, written in self._uses:
                 array = values[name]
                 memories.append(memory := array.base_data)
-                places.append(place := _place(memory))
+                places.append(place := place_of(memory))
                 addresses |= place.address
                 waits += array.events
                 if written and place.reads:
@@ -299,7 +227,7 @@ class Call:
             self._record(event, values, places)
         return event
 
-    def _record(self, event: cl.Event, values: Mapping[str, Any], places: list[_Place]) -> None:
+    def _record(self, event: cl.Event, values: Mapping[str, Any], places: list[Place]) -> None:
         """Leave the event for later calls, in the place of those that it waited for."""
         for at, name, written in self._uses:
             place = places[at]
@@ -318,10 +246,10 @@ class Call:
         """Run on copies of what is misaligned, and of the inputs that an output overlaps."""
         site, given = self._site, list(zip(self._arrays, memories, strict=True))
         outputs = given[: len(self._outputs)]
-        self._check_outputs({slot.name: memory for slot, memory in outputs})
+        self._check_outputs(memories)
         for at, (slot, memory) in enumerate(given):
-            if _place(memory).address % site.alignment or (
-                slot.role not in OUTPUTS and any(_overlap(slot, memory, *out) for out in outputs)
+            if place_of(memory).address % site.alignment or (
+                slot.role not in OUTPUTS and any(overlap(slot, memory, *out) for out in outputs)
             ):
                 memories[at] = site.spare(slot, memory)
                 # Outputs too, as the kernel may leave a part of one as it was.
@@ -335,24 +263,32 @@ class Call:
     def _enqueue(
         self, values: Mapping[str, Any], memories: list[Any], waits: list[cl.Event]
     ) -> cl.Event:
+        for at, slot in self._cleared:
+            buffer, zero = self._site.as_buffer(memories[at]), np.zeros(1, "B")
+            waits = [cl.enqueue_fill_buffer(self._queue, buffer, zero, 0, slot.nbytes, waits)]
+        for kernel, step, arrays, scalars, _ in self._steps:
+            for index, at in arrays:
+                kernel.set_arg(index, memories[at])
+            for index, slot in scalars:
+                kernel.set_arg(index, self._scalar(slot, values[slot.name]))
+            launch = self._queue, kernel, step.global_size, step.local_size, None, waits
+            if observers:
+                run = partial(cl.enqueue_nd_range_kernel, *launch)
+                waits = [observers[-1](step.kernel, self.tuned, self._queue, run)]
+            else:
+                waits = [cl.enqueue_nd_range_kernel(*launch)]
+        if self._steps:
+            return waits[0]
         for slot in self._scalars:
             self._scalar(slot, values[slot.name])
-        return cl.enqueue_marker(self._queue, self._zero(self._outputs, memories, waits))
+        return cl.enqueue_marker(self._queue, waits)
 
-    def _zero(
-        self, slots: Sequence[Slot], memories: list[Any], waits: list[cl.Event]
-    ) -> list[cl.Event]:
-        for slot in slots:
-            buffer = self._site.as_buffer(memories[self._arrays.index(slot)])
-            waits = [
-                cl.enqueue_fill_buffer(self._queue, buffer, np.zeros(1, "B"), 0, slot.nbytes, waits)
-            ]
-        return waits
-
-    def departure(self, arguments: Mapping[str, Any]) -> str | None:
-        """A pinned scalar that has another value in this call."""
-        changed = (s.name for s, own in self.pinned if self._scalar(s, arguments[s.name]) != own)
-        return next(changed, None)
+    def departure(self, arguments: Mapping[str, Any]) -> tuple[str, Any] | None:
+        """A pinned scalar that has another value in this call, and that value."""
+        for slot, own in self.pinned:
+            if (value := self._scalar(slot, arguments[slot.name])) != own:
+                return slot.name, np.frombuffer(value, slot.dtype).reshape(slot.shape).tolist()
+        return None
 
     def _scalar(self, slot: Slot, value: Any) -> bytes:
         why = ""
@@ -372,49 +308,3 @@ class Call:
             pass
         why = why or f"is no {slot.dtype}"
         raise CallError(f"{self._site.spec.name}: {slot.name} is {value!r}, which {why}")
-
-
-def _memory_of(value: Any) -> Any:
-    return getattr(value, "base_data", value)
-
-
-class KernelCall(Call):
-    """A plan's built kernels, with all arguments set but those that each call brings."""
-
-    tuned: Tuned
-
-    def __init__(
-        self, site: Site, tuned: Tuned, program: Program, arguments: Mapping[str, Any]
-    ) -> None:
-        super().__init__(site, tuned.size, tuned.config, tuned.launch.slots, arguments)
-        self.tuned, self._steps, self._fixed = tuned, [], []
-        places = {slot.name: at for at, slot in enumerate(self._arrays)}
-        for step in tuned.launch.steps:
-            kernel, slots = program.kernel(step.kernel), list(enumerate(tuned.launch.args_of(step)))
-            self._fixed.append(bind(site.driver, kernel, tuned.launch, step, {}))
-            arrays = [(index, places[slot.name]) for index, slot in slots if slot.name in places]
-            scalars = [(index, slot) for index, slot in slots if slot in self._scalars]
-            self._steps.append((kernel, step, arrays, scalars))
-        self._cleared = [slot for slot in self._outputs if slot.name in tuned.cleared]
-        free = {arg.name for arg in site.spec.args if arg.may_be_overridden} - {*tuned.scalars}
-        self.pinned = [
-            (s, np.array(s.value, s.dtype).tobytes()) for s in self._scalars if s.name in free
-        ]
-
-    def _enqueue(
-        self, values: Mapping[str, Any], memories: list[Any], waits: list[cl.Event]
-    ) -> cl.Event:
-        if self._cleared:
-            waits = self._zero(self._cleared, memories, waits)
-        for kernel, step, arrays, scalars in self._steps:
-            for index, at in arrays:
-                kernel.set_arg(index, memories[at])
-            for index, slot in scalars:
-                kernel.set_arg(index, self._scalar(slot, values[slot.name]))
-            launch = self._queue, kernel, step.global_size, step.local_size, None, waits
-            if observers:
-                run = partial(cl.enqueue_nd_range_kernel, *launch)
-                waits = [observers[-1](step.kernel, self.tuned, self._queue, run)]
-            else:
-                waits = [cl.enqueue_nd_range_kernel(*launch)]
-        return waits[0]

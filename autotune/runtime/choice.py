@@ -4,46 +4,28 @@ from __future__ import annotations
 
 import itertools
 import shlex
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from autotune.db import find
-from autotune.db.format import Entry, Sheet
+from autotune.db import find, store
+from autotune.db.format import Entry
 from autotune.errors import NotTunedError
-from autotune.model.failure import Word
-from autotune.model.trial import Config, Size, key_of, show
+from autotune.model.trial import Size, key_of, show
+from autotune.runtime.offers import Offer, Offers, Trust
 from autotune.spec.planner import Planner
 from autotune.spec.space import default_config
 
 if TYPE_CHECKING:
     from autotune.backend.connection import Connection
-    from autotune.verify.recheck import Verdict
+    from autotune.verify.recheck import UncheckedError, Verdict
 
 _MAX_CHECKS = 3
 """Of each kind of config, for one size: each takes a second or so."""
 
 
-class Match(Word):
-    EXACT = "exact"
-    SIZE = "size"
-    """Lent by another size."""
-    DRIVER = "driver"
-    """From another driver."""
-    DEFAULT = "default"
-
-
-class Choice(NamedTuple):
-    config: Config
-    match: Match
-    scalars: tuple[str, ...]
-    """The scalars that may have other values than the spec's."""
-    cleared: tuple[str, ...]
-
-
 class Chooser:
-    """Whatever the database cannot vouch for is checked in a worker, on `connection` if there is one."""
+    """Whatever the database cannot vouch for is checked in a worker, on `connection` if any."""
 
     def __init__(
         self,
@@ -54,133 +36,141 @@ class Chooser:
     ) -> None:
         planner.check_size(size)
         self._planner, self._size, self._roots, self._connection = planner, size, roots, connection
-        self._own = find.own_records(planner, roots)
+        self._offers = Offers(planner, roots)
+        self._seen_wrong = any(r.size == size for r in self._offers.own.rejected)
         self._fault = ""
         """Why the last config that was checked is not offered."""
-        self._seen_wrong = False
+        self._obstacle: UncheckedError | None = None
 
-    def choices(self, strict: bool = False, default_only: bool = False) -> Iterator[Choice]:
-        """Raises `NotTunedError` if there is none."""
-        offers = self._defaults() if default_only else self._exact() if strict else self._all()
+    def choices(
+        self, strict: bool = False, values: Mapping[str, Any] | None = None
+    ) -> Iterator[Offer]:
+        """`values` has scalars that a call overrides, or None for one that no check can cover.
+
+        Raises `NotTunedError` if there is none.
+        """
+        values, own = values or {}, self._offers.own.entries
+        offers = self._exact(own) if strict else self._all(own)
+        if None in values.values():
+            offers = iter(()) if strict else self._defaults()
+        known = {name: value for name, value in values.items() if value is not None}
+        offers = (offer for offer in offers if self._takes(offer, known))
         if (first := next(offers, None)) is None:
-            spec, device, size = self._planner.spec, self._planner.device, show(self._size)
-            why = "is not tuned" if strict else "has no config that is right"
-            fault = self._fault.partition("\n")[0] or "the default is known to fail" * (not strict)
-            raise NotTunedError(
-                f"{spec.where}: {why} at {size} for {device.hardware} with driver {device.driver}"
-                + f" ({fault})" * bool(fault)
-                + f"; run: autotune run {shlex.quote(spec.where)}"
-                + f" --size {size}" * bool(size)
-            )
-        yield first
-        yield from offers
+            raise self._refusal(strict, values)
+        for offer in itertools.chain([first], offers):
+            yield offer._replace(scalars=tuple(dict.fromkeys([*offer.scalars, *values])))
 
-    def _all(self) -> Iterator[Choice]:
-        yield from self._exact()
-        yield from self._lent(self._own, Match.SIZE)
-        others = find.other_drivers(self._planner, self._roots)
-        for entry, config in others.exact(self._size):
-            yield from self._checked(config, Match.DRIVER, entry)
-        yield from self._lent(others, Match.DRIVER)
+    def _refusal(self, strict: bool, values: Mapping[str, Any]) -> NotTunedError:
+        spec, device, size = self._planner.spec, self._planner.device, show(self._size)
+        why = "is not tuned" if strict else "has no config that is known to be right"
+        fault = self._fault.partition("\n")[0] or "the default is known to fail" * (not strict)
+        # A run at a size that cannot be checked would end as the check did.
+        words = ["--size", size] * bool(size and not self._obstacle) + ["--device", device.driver]
+        words += ["--db", str(self._roots[0])] * (self._roots != store.locate(None, spec.folder))
+        mend = f"run: autotune run {shlex.join([spec.where, *words])}"
+        if not spec.path:
+            mend = "pass it to autotune.tune, with this size, device and database"
+        for name, value in values.items():
+            why += f" with {'another ' + name if value is None else f'{name}={value}'}"
+            first = "have the reference take" if value is None else "mend the kernel for that"
+            mend = f"{first} '{name}', and {mend}"
+        return NotTunedError(
+            f"{spec.where}: {why} at {size} for {device.hardware} with driver {device.driver}"
+            + f" ({fault})" * bool(fault)
+            + f"; {mend}"
+        )
+
+    def _all(self, own: list[Entry]) -> Iterator[Offer]:
+        yield from self._exact(own)
+        yield from self._lent(own)
+        yield from self._exact(others := find.other_drivers(self._planner, self._roots).entries)
+        yield from self._lent(others)
         yield from self._defaults()
-        for entry, config in itertools.islice(self._own.lent(self._size, "config"), _MAX_CHECKS):
-            yield from self._checked(config, Match.SIZE, entry, sanitize=True)
+        winners = self._offers.at(self._size, self._offers.lent(own, "config"))
+        for offer in itertools.islice(winners, _MAX_CHECKS):
+            yield from self._checked(offer._replace(trust=Trust.SUSPECT), sanitize=True)
 
-    def _exact(self) -> Iterator[Choice]:
-        for entry, config in self._own.exact(self._size):
-            stored = Choice(config, Match.EXACT, self._scalars(entry), entry.cleared)
-            if self._own.vouches_for(entry):
-                yield stored
-            else:
-                yield from self._checked(config, Match.EXACT, entry, otherwise=stored)
+    def _exact(self, entries: list[Entry]) -> Iterator[Offer]:
+        here = (entry for entry in entries if entry.size == self._size)
+        for offer in self._offers.at(self._size, self._offers.exact(here)):
+            yield from self._checked(offer)
 
-    def _lent(self, records: find.Records, match: Match) -> Iterator[Choice]:
+    def _lent(self, entries: list[Entry]) -> Iterator[Offer]:
         """First those that were probed this far, then those that pass a check at this size."""
-        beyond: dict[object, tuple[Entry, Config]] = {}
-        renewals, failed_here = 0, any(r.size == self._size for r in self._own.rejected)
-        for entry, config in records.lent(self._size):
-            probed, scalars = records.probed(entry, config), self._scalars(entry)
-            if match == Match.DRIVER or not records.vouches_for(entry):
-                if (renewals := renewals + 1) > _MAX_CHECKS or key_of(config) in beyond:
+        beyond: dict[object, Offer] = {}
+        planner, renewals = self._planner, 0
+        for offer in self._offers.at(self._size, self._offers.lent(entries)):
+            if offer.entry and offer.trust != Trust.SURE:
+                if (renewals := renewals + 1) > _MAX_CHECKS or key_of(offer.config) in beyond:
                     continue
-                verdict = self._ask(entry.size, config, entry, lend=True)
-                if verdict.fault if verdict else match == "driver":
+                verdict = self._ask(offer, offer.entry.size, lend=True)
+                if not (renewed := _borne_out(offer, verdict)):
                     continue
-                probed, scalars = (
-                    (verdict.probed, verdict.scalars) if verdict else (probed, scalars)
-                )
-            if not failed_here and find.covers(self._planner, probed, self._size, config):
-                yield Choice(config, match, scalars, entry.cleared)
+                bounds = self._offers.bounds(offer, verdict.probed) if verdict else offer.bounds
+                offer = renewed[0]._replace(bounds=bounds)
+            if planner.expr(offer.bounds)(planner.scope(self._size, offer.config)):
+                yield offer
             else:
-                beyond.setdefault(key_of(config), (entry, config))
-        for entry, config in itertools.islice(beyond.values(), _MAX_CHECKS):
-            yield from self._checked(config, match, entry)
+                beyond.setdefault(key_of(offer.config), offer._replace(trust=Trust.SUSPECT))
+        for offer in itertools.islice(beyond.values(), _MAX_CHECKS):
+            yield from self._checked(offer)
 
-    def _defaults(self) -> Iterator[Choice]:
+    def _defaults(self) -> Iterator[Offer]:
         """The baseline, then other local sizes for a built kernel that cannot take its own."""
         planner, size, checks = self._planner, self._size, 0
         valid = (config for config in planner.defaults() if not planner.broken_rule(size, config))
-        # Format 1 does not say whether the default was among the configs that failed elsewhere.
-        unclear = any(not entry.checked and entry.lend is None for entry in self._own.entries)
-        cleared = find.cleared(planner.spec, self._warnings)
         for config in itertools.chain([default_config(planner, size)], valid):
-            choice = Choice(config, Match.DEFAULT, self._scalars(None), cleared)
-            doubted = find.is_doubted(planner, self._warnings, config) or self._seen_wrong
-            if not (doubted or unclear):
-                yield choice
-            elif (checks := checks + 1) <= _MAX_CHECKS:
-                otherwise = None if doubted else choice
-                for _ in self._checked(config, Match.DEFAULT, None, True, otherwise):
-                    yield choice
+            offer = self._offers.default(config)
+            if self._seen_wrong:
+                offer = offer._replace(trust=max(offer.trust, Trust.UNCHECKED))
+            if offer.trust == Trust.SURE or (checks := checks + 1) <= _MAX_CHECKS:
+                yield from self._checked(offer)
 
-    @cached_property
-    def _warnings(self) -> list[Sheet]:
-        """The sheets, of any device, that have something to say about the default."""
-        return list(find.readable(self._roots, self._planner.spec.name, None, cautionary=True))
+    def _checked(self, offer: Offer, sanitize: bool = False) -> Iterator[Offer]:
+        if offer.trust == Trust.SURE:
+            yield offer
+        elif self._size not in self._offers.failures(offer):
+            verdict = self._ask(offer, self._size, sanitize=sanitize)
+            yield from _borne_out(offer, verdict)
 
-    def _scalars(self, entry: Entry | None) -> tuple[str, ...]:
-        if entry and entry.checked:
-            return entry.scalars
-        return tuple(arg.name for arg in self._planner.spec.args if arg.may_be_overridden)
+    def _takes(self, offer: Offer, values: Mapping[str, Any]) -> bool:
+        if values.keys() <= {*offer.scalars}:
+            return True
+        verdict = self._ask(offer._replace(trust=Trust.SUSPECT), self._size, values=values)
+        return bool(verdict and not verdict.fault)
 
-    def _checked(
-        self,
-        config: Config,
-        match: Match,
-        entry: Entry | None,
-        sanitize: bool = False,
-        otherwise: Choice | None = None,
-    ) -> Iterator[Choice]:
-        """The config if it is right at this size, or `otherwise` if that cannot be found out."""
-        if self._own.fails(config, self._size, entry.date if entry else ""):
-            return
-        verdict = self._ask(self._size, config, entry, sanitize=sanitize)
-        if verdict and not verdict.fault:
-            yield Choice(config, match, verdict.scalars, entry.cleared if entry else ())
-        elif otherwise and not verdict:
-            yield otherwise
+    def is_heeded(self, name: str) -> bool:
+        """Whether the reference is known to take a scalar."""
+        offer = self._offers.default(default_config(self._planner, self._size))
+        verdict = self._planner.spec.reference and self._ask(offer, self._size, heeded=True)
+        return bool(verdict and name in verdict.scalars)
 
-    def _ask(
-        self,
-        size: Size,
-        config: Config,
-        entry: Entry | None,
-        sanitize: bool = False,
-        lend: bool = False,
-    ) -> Verdict | None:
+    def _ask(self, offer: Offer, size: Size, sanitize: bool = False, **aim: Any) -> Verdict | None:
         from autotune.verify.recheck import Question, UncheckedError, recheck
 
-        planner = self._planner
-        cleared = entry.cleared if entry else find.cleared(planner.spec, self._warnings)
-        question = Question(size, config, sanitize or not (entry and entry.checked), lend)
+        planner, config = self._planner, offer.config
+        if planner.broken_rule(size, config) or (self._obstacle and self._obstacle.hangs):
+            return None
+        sanitize = sanitize or not (offer.entry and offer.entry.checked)
+        question, patient = (
+            Question(size, config, offer.cleared, sanitize, **aim),
+            offer.trust == Trust.SUSPECT,
+        )
         try:
-            if planner.broken_rule(size, config):
-                return None
-            verdict = recheck(planner.clearing(cleared), question, self._connection)
+            verdict = recheck(planner, question, self._connection, patient)
         except UncheckedError as problem:
-            self._fault = f"it cannot be checked: {problem}"
+            self._fault, self._obstacle = f"it cannot be checked: {problem}", problem
             find.warn_once(f"{planner.spec.name}: cannot check {show(config)} here: {problem}")
             return None
         if verdict.fault:
-            self._fault, self._seen_wrong = verdict.fault, True
+            self._fault = verdict.fault
+            self._seen_wrong |= "values" not in aim
         return verdict
+
+
+def _borne_out(offer: Offer, verdict: Verdict | None) -> list[Offer]:
+    """The offer if it was right, or if no check could be made and nothing speaks against it."""
+    if not verdict:
+        return [offer] * (offer.trust != Trust.SUSPECT)
+    scalars = tuple(name for name in offer.scalars if name in verdict.scalars)
+    return [] if verdict.fault else [offer._replace(scalars=scalars)]

@@ -1,4 +1,4 @@
-"""What `autotune.load` returns. The first call of each shape is prepared; a repeat only launches."""
+"""`load` and what it returns. The first call of each shape is prepared; a repeat only launches."""
 
 from __future__ import annotations
 
@@ -13,18 +13,47 @@ import pyopencl as cl
 
 from autotune.backend.bench.program import Program
 from autotune.backend.codes import REFUSALS
-from autotune.errors import CallError, DeviceError, NotTunedError, suggest
+from autotune.backend.opencl import vendor
+from autotune.backend.opencl.discover import all_devices, described
+from autotune.db import store
+from autotune.errors import CallError, DeviceError, suggest
 from autotune.model.failure import Failure, Status
-from autotune.model.plan import ARRAYS, INPUTS, OUTPUTS
+from autotune.model.plan import ARRAYS, INPUTS, OUTPUTS, Plan
 from autotune.model.trial import Size, show
-from autotune.runtime.call import Call, KernelCall, Site
-from autotune.runtime.choice import Chooser, Match
-from autotune.runtime.lookup import Tuned, tuned_as
+from autotune.runtime.call import Call, Site
+from autotune.runtime.choice import Chooser
+from autotune.runtime.lookup import Tuned, device_of, tuned_as
+from autotune.runtime.offers import Match
 from autotune.spec.infer import infer_size, layout_of
 from autotune.spec.model import Spec
-from autotune.spec.planner import Planner, slot_of
+from autotune.spec.read import SpecLike, read_spec
 
 _MAX_CALLS = 1024
+Key = tuple[object, ...]
+
+
+def load(
+    spec: SpecLike,
+    queue: cl.CommandQueue,
+    db: store.PathLike | None = None,
+    *,
+    strict: bool = False,
+) -> Kernel:
+    """A callable that runs the kernel on `queue` with the best known config for each size."""
+    read = read_spec(spec)
+    return Kernel(read, queue, store.locate(db, read.folder), strict)
+
+
+def context(device: Any = None, spec: SpecLike | None = None) -> cl.Context:
+    """A context like the tuner's: on the same default device, and with the spec's Qualcomm hints.
+
+    `device` is as for `lookup`.
+    """
+    wanted, handles = device_of(device), all_devices()
+    same = sorted((h for h in handles if described(h) == wanted), key=lambda h: h != device)
+    if not same:
+        raise DeviceError(f"this process does not see the device {wanted.device_name}")
+    return vendor.context(same[0], read_spec(spec).hints if spec else {})
 
 
 class Kernel:
@@ -37,15 +66,16 @@ class Kernel:
             raise CallError(f"load: expected a pyopencl CommandQueue, not {type(queue).__name__}")
         self.spec, self.queue, self._site = spec, queue, Site(spec, queue)
         self._array_type, self._roots, self._strict = self._site.array_type, roots, strict
-        self._planner = Planner(spec, self._site.driver.device)
+        self._planner = self._site.planner
         self._sizes = {name: name for name in (*spec.size_names, *spec.types)} | {
             arg.name: arg.value[0].text
             for arg in spec.args
             if arg.value and arg.value[0].text in spec.size_names
         }
         self._programs: dict[tuple[str, ...], Program] = {}
-        self._calls: dict[tuple[object, ...], Call] = {}
+        self._calls: dict[Key, Call] = {}
         self._refused: set[object] = set()
+        self._heeded: dict[str, bool] = {}
         self._planning = threading.Lock()
         self._thread = threading.local()
         self._latest: Tuned | None = None
@@ -65,10 +95,10 @@ class Kernel:
         return self.tuned.config
 
     def lookup(self, size: Mapping[str, Any]) -> Tuned:
-        return next(self._choices(self.spec.size(size)))
+        return next(self._choices(self.spec.size(size), {}))
 
-    def _choices(self, size: Size, default_only: bool = False) -> Iterator[Tuned]:
-        found = Chooser(self._planner, size, self._roots).choices(self._strict, default_only)
+    def _choices(self, size: Size, values: Mapping[str, Any]) -> Iterator[Tuned]:
+        found = Chooser(self._planner, size, self._roots).choices(self._strict, values)
         return (tuned_as(self._planner, size, choice) for choice in found)
 
     def __call__(self, *, wait_for: Sequence[cl.Event] | None = None, **arguments: Any) -> Any:
@@ -76,7 +106,7 @@ class Kernel:
         instead.
         """
         array_type, sizes = self._array_type, self._sizes
-        key = tuple(
+        key: Key = tuple(
             [
                 (name, value.shape, value.strides, value.dtype, value.offset, value.context)
                 if isinstance(value, array_type)
@@ -84,18 +114,10 @@ class Kernel:
                 for name, value in arguments.items()
             ]
         )
-        call = self._calls.get(key) or self._prepare(key, arguments)
-        if call.pinned and (name := call.departure(arguments)):
-            if self._strict:
-                raise NotTunedError(
-                    f"{self.spec.where}: was checked only with the spec's value of {name}; have "
-                    f"the reference take '{name}', and run: autotune run {self.spec.where}"
-                )
-            key = (*key, ("", "default"))
-            call = self._calls.get(key) or self._prepare(key, arguments, default_only=True)
-        if (tuned := call.tuned) is None:
-            return call.run(arguments, wait_for)
-        self._thread.tuned = self._latest = tuned
+        call = self._calls.get(key) or self._prepare(key, arguments, {})
+        if call.pinned:
+            key, call = self._for_other_values(key, call, arguments)
+        self._thread.tuned = self._latest = tuned = call.tuned
         try:
             return call.run(arguments, wait_for)
         except cl.Error as error:
@@ -110,26 +132,33 @@ class Kernel:
         self._calls.pop(key, None)
         return self(wait_for=wait_for, **arguments)
 
-    def _prepare(
-        self, key: tuple[object, ...], arguments: dict[str, Any], default_only: bool = False
-    ) -> Call:
+    def _for_other_values(
+        self, key: Key, call: Call, arguments: dict[str, Any]
+    ) -> tuple[Key, Call]:
+        """The call that is right for those values of scalars that nothing vouches for."""
+        values: dict[str, Any] = {}
+        while departure := call.departure(arguments):
+            name, value = departure
+            if name not in self._heeded:
+                chooser = Chooser(self._planner, call.tuned.size, self._roots)
+                self._heeded[name] = chooser.is_heeded(name)
+            values[name] = value if self._heeded[name] else None
+            key = (*key, (name, repr(values[name])))
+            call = self._calls.get(key) or self._prepare(key, arguments, values)
+        return key, call
+
+    def _prepare(self, key: Key, arguments: dict[str, Any], values: Mapping[str, Any]) -> Call:
         self._check_names(arguments)
         layouts = {
             a.name: self._layout(a.name, a.image, arguments[a.name])
             for a in self.spec.arrays
             if a.name in arguments
         }
-        size = infer_size(
-            self.spec,
-            layouts,
-            {self._sizes[n]: v for n, v in arguments.items() if n in self._sizes},
-        )
+        named = {self._sizes[name]: v for name, v in arguments.items() if name in self._sizes}
+        size = infer_size(self.spec, layouts, named)
         with self._planning:
-            call: Call
-            if empty := self._empty_array(size):
-                call = self._empty_call(empty, size, arguments)
-            else:
-                call = KernelCall(self._site, *self._build(size, default_only), arguments)
+            tuned, program = self._empty(size, arguments) or self._build(size, values)
+            call = Call(self._site, tuned, program, arguments)
             self._check_slots(call, layouts, arguments)
             if len(self._calls) >= _MAX_CALLS:
                 self._calls.clear()
@@ -138,45 +167,36 @@ class Kernel:
 
     def _check_names(self, arguments: Mapping[str, Any]) -> None:
         spec, args = self.spec, {arg.name: arg for arg in self.spec.args}
-        for name in arguments:
-            if name not in args and name not in self._sizes:
+        for name in (name for name in arguments if name not in self._sizes):
+            if name not in args:
                 raise CallError(f"{spec.name}: unknown argument '{name}'; {suggest(name, args)}")
-            arg = args.get(name)
-            if (
-                arg
-                and name not in self._sizes
-                and arg.role not in ARRAYS
-                and not arg.may_be_overridden
-            ):
+            if args[name].role not in ARRAYS and not args[name].may_be_overridden:
                 raise CallError(f"{spec.name}: '{name}' follows from the spec; leave it out")
-        if missing := [
-            arg.name for arg in spec.arrays if arg.role in INPUTS and arg.name not in arguments
-        ]:
-            raise CallError(f"{spec.name}: '{missing[0]}' is missing; pass each array by name")
+        for arg in spec.arrays:
+            if arg.role in INPUTS and arg.name not in arguments:
+                raise CallError(f"{spec.name}: '{arg.name}' is missing; pass each array by name")
 
     def _check_slots(
         self, call: Call, layouts: Mapping[str, Any], arguments: Mapping[str, Any]
     ) -> None:
-        for slot in call.slots:
+        for slot in call.tuned.launch.slots:
             name, where = slot.name, f"{self.spec.name}: {slot.name}"
             if name in layouts and (found := layouts[name]) != (slot.shape, np.dtype(slot.dtype)):
                 raise CallError(
                     f"{where} has shape {found[0]} and dtype {found[1]}; "
-                    f"at {show(call.size)} it must have shape {slot.shape} and dtype {slot.dtype}"
+                    f"at {show(call.tuned.size)} it must have shape {slot.shape} and dtype {slot.dtype}"
                 )
             if name in arguments and name in self._sizes and arguments[name] != slot.value:
                 raise CallError(f"{where} must be {slot.value}; leave it out")
 
-    def _empty_array(self, size: Size) -> str | None:
-        """The name of an array that has no elements at this size, whatever the config."""
-        scope = self._planner.scope(size, {})
-        for arg in self.spec.arrays:
-            if any(part.names <= scope.keys() and part(scope) == 0 for part in arg.shape):
-                return arg.name
-        return None
-
-    def _empty_call(self, empty: str, size: Size, arguments: Mapping[str, Any]) -> Call:
-        spec = self.spec
+    def _empty(self, size: Size, arguments: Mapping[str, Any]) -> tuple[Tuned, None] | None:
+        """A plan with no steps, if an array has no elements at this size whatever the config."""
+        spec, scope = self.spec, self._planner.scope(size, {})
+        known = (
+            (a.name, part) for a in spec.arrays for part in a.shape if part.names <= scope.keys()
+        )
+        if not (empty := next((name for name, part in known if part(scope) == 0), None)):
+            return None
         # A shape may depend on the local size, so NULL will not do.
         config = next(c for c in self._planner.defaults() if None not in c.values())
         scope = self._planner.scope(size, config)
@@ -185,7 +205,7 @@ class Kernel:
             if not all(0 <= part(scope) < math.inf for part in arg.shape):
                 raise CallError(f"{where}, where {arg.name} has no shape; skip the call")
         slots = [
-            slot_of(arg, spec.typed(size), scope)
+            self._planner.slot(arg, scope)
             for arg in spec.args
             if arg.role in ARRAYS or (arg.value and (spec.finish or arg.name in arguments))
         ]
@@ -195,17 +215,18 @@ class Kernel:
                     f"{where}, and the spec does not say what {slot.name} holds then; "
                     f"skip the call and set {slot.name} yourself"
                 )
-        return Call(self._site, size, config, slots, arguments)
+        plan, names = Plan((), tuple(slots), ()), tuple(slot.name for slot in slots)
+        return Tuned(
+            config, [], (), None, Match.DEFAULT, size, spec.source, plan, names, names
+        ), None
 
     def _layout(self, name: str, image: bool, value: Any) -> tuple[tuple[int, ...], Any]:
         where = f"{self.spec.name}: {name}"
         if isinstance(value, np.ndarray):
             return layout_of(value)
         if not isinstance(value, cl.Image if image else self._array_type):
-            kind = "image" if image else "array"
-            raise CallError(
-                f"{where} must be a pyopencl {kind} or a numpy array, not {type(value).__name__}"
-            )
+            kind, found = "image" if image else "array", type(value).__name__
+            raise CallError(f"{where} must be a pyopencl {kind} or a numpy array, not {found}")
         if value.context != self.queue.context:
             raise CallError(f"{where} belongs to another context than the queue")
         if isinstance(value, cl.Image):
@@ -218,10 +239,10 @@ class Kernel:
             )
         return layout_of(value)
 
-    def _build(self, size: Size, default_only: bool) -> tuple[Tuned, Program]:
+    def _build(self, size: Size, values: Mapping[str, Any]) -> tuple[Tuned, Program]:
         """The most fitting config that builds and is within the built kernel's limits."""
         spec = self.spec
-        for tuned in self._choices(size, default_only):
+        for tuned in self._choices(size, values):
             options = tuned.launch.options
             if tuned.match != Match.DEFAULT and (options, tuned.local_size) in self._refused:
                 continue
@@ -251,6 +272,5 @@ def _image_layout(image: Any) -> tuple[tuple[int, ...], Any]:
     name = names.to_string(image.format.channel_data_type)
     letter = "f" if "FLOAT" in name or "NORM" in name else "u" if name.startswith("UN") else "i"
     lanes = image.format.channel_count
-    return (*image.shape[::-1], *[lanes] * (lanes > 1)), np.dtype(
-        f"{letter}{image.format.dtype_size}"
-    )
+    shape = (*image.shape[::-1], *[lanes] * (lanes > 1))
+    return shape, np.dtype(f"{letter}{image.format.dtype_size}")

@@ -1,4 +1,4 @@
-"""`lookup` and `load`: the tuned parameters, and the tuned kernel. No Optuna, no click."""
+"""`lookup`: the tuned parameters, for those who launch a kernel themselves."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from autotune.model.device import Device
 from autotune.model.plan import Plan
 from autotune.model.trial import Config, Size
 from autotune.paths import user_cache
-from autotune.runtime.choice import Choice, Chooser, Match
+from autotune.runtime.choice import Chooser
+from autotune.runtime.offers import Match, Offer
 from autotune.spec.criteria import digest
 from autotune.spec.planner import Planner
 from autotune.spec.read import SpecLike, read_spec
@@ -46,10 +47,10 @@ class Tuned(NamedTuple):
         return dict(zip(self._fields[:5], self, strict=False)) | cleared
 
 
-def tuned_as(planner: Planner, size: Size, choice: Choice) -> Tuned:
-    spec, plan = planner.spec, planner.plan(size, choice.config)
+def tuned_as(planner: Planner, size: Size, offer: Offer) -> Tuned:
+    spec, plan = planner.spec, planner.plan(size, offer.config)
     options, sizes = [*plan.options, *map(_include, spec.include_dirs)], plan.steps[0][2:]
-    return Tuned(choice.config, options, *sizes, choice.match, size, spec.source, plan, *choice[2:])
+    return Tuned(offer.config, options, *sizes, offer.match, size, spec.source, plan, *offer[2:4])
 
 
 def _include(folder: Path) -> str:

@@ -106,15 +106,20 @@ _FUNCTIONS: dict[str, tuple[Any, int | None]] = {
 
 
 class Expr:
-    """An expression. `where` is the file and field that its errors name."""
+    """An expression. `where` is the file and field that its errors name.
 
-    def __init__(self, text: object, known: Collection[str], where: str) -> None:
+    One that is `derived` from the `python` of others may have any length.
+    """
+
+    def __init__(
+        self, text: object, known: Collection[str], where: str, derived: bool = False
+    ) -> None:
         if not isinstance(text, str | int | float):
             raise SpecError(f"{where}: expected a number or an expression, not {text!r}")
         self.text, self.where = " ".join(str(text).split()), where
         self.names: set[str] = set()
         self._known = known
-        if len(self.text) > MAX_LENGTH:
+        if len(self.text) > MAX_LENGTH and not derived:
             raise SpecError(f"{where}: is longer than {MAX_LENGTH} characters; split it")
         self._has_words = False
         try:
@@ -122,9 +127,9 @@ class Expr:
             parts[::2] = (_as_python(re.sub(r"\s+", " ", part)) for part in parts[::2])
             self.tree = _parse("".join(parts))
             self._step = self._compile(self.tree)
-            self.python = ast.unparse(self.tree)
+            self.python = str(text) if derived else ast.unparse(self.tree)
             """The text to build other expressions from."""
-            self.canonical = ast.unparse(_parse(_as_python(self.text)))
+            self.canonical = self.text if derived else ast.unparse(_parse(_as_python(self.text)))
             """What a spec's version hashes: no differences of spacing and parentheses."""
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as problem:
             if isinstance(problem, SpecError):
@@ -202,19 +207,19 @@ class Expr:
                 return self._arithmetic(_BINARY[type(op)], left, right)
             case ast.UnaryOp(op, operand) if type(op) in _UNARY:
                 return self._arithmetic(_UNARY[type(op)], operand)
-            case ast.UnaryOp(ast.Not()):
-                return self._compile(spell_out(node))
             case ast.BoolOp(op, values):
                 return self._logic(isinstance(op, ast.And), *map(self._compile, values))
             case ast.IfExp(test, body, orelse):
                 return self._choice(*map(self._compile, (test, body, orelse)))
-            case ast.Compare(_, [ast.In() | ast.NotIn()], [ast.List() | ast.Tuple() | ast.Set()]):
+            case (
+                ast.UnaryOp(ast.Not())
+                | ast.Compare(_, [_, _, *_])
+                | ast.Compare(_, [ast.In() | ast.NotIn()], [ast.List() | ast.Tuple() | ast.Set()])
+            ):
                 return self._compile(spell_out(node))
             case ast.Compare(left, [op], [right]) if type(op) in _COMPARE:
                 compare, a, b = _COMPARE[type(op)], self._compile(left), self._compile(right)
                 return lambda scope: compare(a(scope), b(scope)) * 1.0
-            case ast.Compare(_, [_, _, *_]):
-                return self._compile(spell_out(node))
             case ast.Call(ast.Name(id=name), args, []):
                 if name not in _FUNCTIONS:
                     raise self._error(f"calls the unknown '{name}'; {suggest(name, _FUNCTIONS)}")

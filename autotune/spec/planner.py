@@ -8,16 +8,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from autotune.errors import SpecError, suggest
 from autotune.model.device import Device
 from autotune.model.plan import BATCH_SIZE, Plan, Slot, Step
 from autotune.model.trial import Config, Size, Value, show
-from autotune.spec import dtypes
 from autotune.spec.expr import Expr, Scope, truth
 from autotune.spec.model import BATCH_MODIFIER, Arg, Spec
 from autotune.spec.options import flag_words
+from autotune.spec.recipe import Launch, lower
 from autotune.spec.yamlio import scalar
 
 BATCHING: dict[str, tuple[Value, ...]] = {
@@ -54,79 +52,35 @@ class Planner:
         self.names = (*(name for name in self.params if name not in spec.locals), *spec.locals)
         """A config's names, in order."""
         self.null_allowed = bool(spec.locals) and set(spec.locals).isdisjoint(spec.build_params)
-        self.flags = spec.flags
-        self.sets_standard = any(option.startswith("-cl-std") for option in spec.options)
         self.nonuniform_field = self._nonuniform_field()
+        self.sets_standard = any(option.startswith("-cl-std") for option in spec.options)
         self._nonuniform_option: str = getattr(device, self.nonuniform_field, "")
-        self.nonuniform = bool(self._nonuniform_option)
-        self.padded = spec.pad and not self.nonuniform
+        self.padded = spec.pad and not self._nonuniform_option
         self._fixed = device.limits | dict.fromkeys(BATCHING, 0.0)
-        self._fixed["_nonuniform"] = float(self.nonuniform)
+        self._fixed["_nonuniform"] = float(bool(self._nonuniform_option))
         self._fixed |= {f"_items{at}": float(n) for at, n in enumerate(device.max_work_item_sizes)}
-        known = [*spec.typed(spec.sizes[0]), *self.names, *self._fixed]
+        self._known = [*spec.typed(spec.sizes[0]), *self.names, *self._fixed]
+        self._compiled: dict[str, Expr] = {}
+        self.recipe = lower(spec, device)
         self.rules = [(f"the constraint '{rule.text}'", rule) for rule in spec.constraints]
-        """Each a label and an expression that must hold. An exported header tests the same ones."""
-        self.rules += [(label, Expr(text, known, spec.where)) for label, text in self._limits()]
+        """Each a label and an expression that must hold."""
+        self.rules += [(label, self.expr(text)) for label, text in self.recipe.rules]
+
+    def expr(self, text: str) -> Expr:
+        """An expression of ours, such as those of the recipe."""
+        if text not in self._compiled:
+            self._compiled[text] = Expr(text, self._known, self.spec.where, derived=True)
+        return self._compiled[text]
 
     def _nonuniform_field(self) -> str:
         """The field of a device whose option gives every build of the spec non-uniform groups."""
         spec = self.spec
-        flags = [
-            word for n in self.flags for value in spec.params[n] for word in str(value).split()
-        ]
+        flags = (w for n in spec.flags for value in spec.params[n] for w in str(value).split())
         options = (*spec.options, *flags)
         if not spec.nonuniform or "-cl-uniform-work-group-size" in options:
             return ""
         old = any(option.upper().startswith("-CL-STD=CL1") for option in options)
         return "arm_nonuniform" if old else "nonuniform"
-
-    def _limits(self) -> Iterator[tuple[str, str]]:
-        spec, device = self.spec, self.device
-        local = [f"({part.python})" for part in spec.local_size or ()] or list(spec.locals)
-        # A NULL local size is NaN, for which every comparison is false.
-        null = "not LOCAL_X > 0 or " if spec.locals else ""
-        limit = device.max_work_group_size
-        yield (
-            f"the device's limit of {limit} work items",
-            f"{null}{'*'.join(local)} <= max_work_group_size",
-        )
-        for axis, (items, group) in enumerate(zip(spec.global_size, local, strict=True)):
-            limit = device.max_work_item_sizes[axis]
-            yield (
-                f"the device's limit of {limit} work items in dimension {axis}",
-                f"{null}1 <= {group} <= _items{axis} and {group} % 1 == 0",
-            )
-            yield f"the need for '{items.text}' to be positive", f"0 < ({items.python}) < 2**53"
-            if not spec.pad:
-                yield (
-                    f"the need for the local size to divide '{items.text}' (see 'pad')",
-                    f"{null}_nonuniform or ceil({items.python}) % {group} == 0",
-                )
-        local_bytes = []
-        for arg in spec.args:
-            for part in arg.shape:
-                yield f"the need for {arg.name} to have a shape", f"0 < ({part.python}) < 2**53"
-            for part in arg.value:
-                if not part.names.isdisjoint(spec.locals):
-                    yield f"{arg.name}'s need for a local size", f"abs({part.python}) >= 0"
-            if arg.role == "local":
-                count = "*".join(f"ceil({part.python})" for part in arg.shape)
-                local_bytes.append(f"{count} * {self.item_bytes(arg)}")
-        if local_bytes:
-            limit = device.local_mem_size
-            yield (
-                f"the device's {limit} bytes of local memory",
-                f"{'+'.join(local_bytes)} <= local_mem_size",
-            )
-
-    def item_bytes(self, arg: Arg) -> str:
-        def of(size: Size) -> int:
-            name, lanes = arg.type_at(size)
-            return np.dtype(name).itemsize * (lanes + (lanes == 3))
-
-        choices = self.spec.types.get(arg.dtype, ())
-        terms = [f"({arg.dtype} == '{choice}') * {of({arg.dtype: choice})}" for choice in choices]
-        return f"({'+'.join(terms)})" if terms else str(of({}))
 
     def scope(self, size: Size, config: Mapping[str, Value]) -> dict[str, Any]:
         values = {**self.spec.typed(size), **config}
@@ -156,6 +110,11 @@ class Planner:
             else:
                 return None
         return config
+
+    def valid(self, size: Size, stored: Mapping[str, Any] | None) -> Config | None:
+        """A config from outside, if it is admitted and breaks no rule."""
+        config = None if stored is None else self.admit(stored)
+        return None if config is None or self.broken_rule(size, config) else config
 
     def clearing(self, outputs: Sequence[str]) -> Planner:
         """For a kernel that expects zeros in these outputs."""
@@ -203,24 +162,17 @@ class Planner:
         for fixed, modest in itertools.product(itertools.islice(listed, 16), _MODEST[len(names)]):
             yield config | {n: f or m for n, f, m in zip(names, fixed, modest, strict=False)}
 
-    def type_options(self, size: Size) -> list[str]:
-        options = []
-        for name in self.spec.types:
-            dtype, lanes = Arg("", "in", name).type_at(self.spec.typed(size))
-            c_name = dtypes.C_NAMES[dtype] + (str(lanes) if lanes > 1 else "")
-            options += [f"-D{name}={c_name}", f"-D{name}_IS_{c_name}=1"]
-        return options
-
     def param_options(self, config: Config) -> list[str]:
         options = []
         for name in self.spec.build_params:
             value = str(config.get(name, 0))  # a batch setting may be another device's
-            options += flag_words(value) if name in self.flags else [define(name, value)]
+            options += flag_words(value) if name in self.spec.flags else [define(name, value)]
         return options
 
     def options(self, size: Size, config: Config) -> tuple[str, ...]:
         spec, scope = self.spec, self.scope(size, config)
-        options = [*spec.options, *self.type_options(size), *self.param_options(config)]
+        options = [o for when, some in self.recipe.options if self.expr(when)(scope) for o in some]
+        options += self.param_options(config)
         for name, expression in spec.defines.items():
             value = expression(scope)
             options.append(define(name, value if isinstance(value, str) else f"{value + 0.0:.17g}"))
@@ -231,19 +183,30 @@ class Planner:
 
     def plan(self, size: Size, config: Config) -> Plan:
         """How a valid config is built and launched."""
-        spec, scope, typed = self.spec, self.scope(size, config), self.spec.typed(size)
-        group = [part(scope) for part in spec.local_size or ()] or [scope[n] for n in spec.locals]
-        local = None if math.isnan(group[0]) else tuple(int(items) for items in group)
-        items = [math.ceil(part(scope)) for part in spec.global_size]
-        if local and self.padded:
-            items = [-(-count // step) * step for count, step in zip(items, local, strict=True)]
+        scope = self.scope(size, config)
         batching = config.get(BATCH_MODIFIER), config.get(BATCH_SIZE)
         return Plan(
             self.options(size, config),
-            tuple(slot_of(arg, typed, scope) for arg in spec.args),
-            (Step(spec.kernel, tuple(arg.name for arg in spec.args), tuple(items), local),),
+            tuple(self.slot(arg, scope) for arg in self.spec.args),
+            tuple(self._step(launch, scope) for launch in self.recipe.steps),
             *(value if isinstance(value, int) else None for value in batching),
         )
+
+    def _step(self, launch: Launch, scope: Scope) -> Step:
+        items, group = ([self.expr(text)(scope) for text in texts] for texts in launch[2:])
+        local = None if math.isnan(group[0]) else tuple(map(int, group))
+        return Step(launch.kernel, launch.args, tuple(map(int, items)), local)
+
+    def slot(self, arg: Arg, scope: Scope) -> Slot:
+        dtype, lanes = arg.type_at({name: scope[name] for name in self.spec.types})
+        stored = () if lanes == 1 else (lanes + (lanes == 3),)  # a 3-vector takes the room of 4
+        if arg.role == "scalar":
+            parts = zip(arg.value, self.recipe.fits[arg.name], strict=True)
+            values = [_scalar(part, self.expr(fits), dtype, scope) for part, fits in parts]
+            value = (values * lanes)[:lanes] + [0] * (lanes == 3) if stored else values[0]
+            return Slot(arg.name, arg.role, dtype, stored, value)
+        shape = tuple(math.ceil(part(scope)) for part in arg.shape)
+        return Slot(arg.name, arg.role, dtype, shape + stored, arg.sampler, arg.image)
 
     def rates(self, size: Size, config: Config, time_ms: float) -> tuple[float, float | None]:
         """GB/s, and GFLOP/s if the spec counts its operations."""
@@ -265,32 +228,15 @@ def spelled(option: str, device: Device) -> str:
     if not (found := re.fullmatch(r"(-D[^=]*=)(.*)", option)):
         return option
     name, value = found[1].replace(" ", ""), found[2]  # as in -DF(a, b)=...
-    return (
-        f'"{name}{value[1:]}'
-        if device.profile.quotes_whole_option and value.startswith('"')
-        else name + value
-    )
+    whole = device.profile.quotes_whole_option and value.startswith('"')
+    return f'"{name}{value[1:]}' if whole else name + value
 
 
-def slot_of(arg: Arg, typed: Size, scope: Scope) -> Slot:
-    dtype, lanes = arg.type_at(typed)
-    stored = () if lanes == 1 else (lanes + (lanes == 3),)  # a 3-vector takes the room of 4
-    if arg.role == "scalar":
-        values = [_scalar(part, dtype, scope) for part in arg.value]
-        value = (values * lanes)[:lanes] + [0] * (lanes == 3) if stored else values[0]
-        return Slot(arg.name, arg.role, dtype, stored, value)
-    shape = tuple(math.ceil(part(scope)) for part in arg.shape)
-    return Slot(arg.name, arg.role, dtype, shape + stored, arg.sampler, arg.image)
-
-
-def _scalar(part: Expr, dtype: str, scope: Scope) -> int | float:
+def _scalar(part: Expr, fits: Expr, dtype: str, scope: Scope) -> int | float:
     value = int(part.text) if part.text.isdigit() else part(scope)
     if isinstance(value, str):
         raise SpecError(f"{part.where}: '{part.text}' is a word, not a number")
-    if dtype.startswith("float"):
-        return float(value)
-    value = value if isinstance(value, int) else float(value)  # numpy would round the bounds
-    if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max or value % 1:
+    if not fits(scope):
         mend = "round it with // or ceil()" if value % 1 else "use a wider type"
         raise SpecError(f"{part.where}: '{part.text}' is {value:g}, which is no {dtype}; {mend}")
-    return int(value)
+    return float(value) if dtype.startswith("float") else int(value)

@@ -3,38 +3,53 @@
 from __future__ import annotations
 
 import json
-from contextlib import ExitStack, closing, suppress
-from typing import NamedTuple
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from autotune import paths
 from autotune.backend.connection import Connection, connect
 from autotune.clock import Clock
-from autotune.db.format import Coverage
+from autotune.db import find, merge
+from autotune.db.format import Coverage, Rejection, Sheet, now
 from autotune.db.store import write_atomically
-from autotune.errors import AutotuneError
+from autotune.errors import AutotuneError, SpecError
 from autotune.model.failure import Failure, Status
 from autotune.model.trial import Config, Size, key_of
 from autotune.spec.criteria import criteria_of, digest, note_reads
 from autotune.spec.planner import Planner
 from autotune.spec.space import default_config
+from autotune.verify import wide
 from autotune.verify.examiner import Examiner
+from autotune.verify.functions import TooSlowError
 from autotune.verify.lending import Prober, WrongAt
-from autotune.verify.problem import make_problem
+from autotune.verify.problem import Problem, make_problem
 from autotune.verify.sample import Data
 from autotune.verify.sanitizer import Sanitizer
 from autotune.verify.setup import Setup, open_setup
 from autotune.verify.sizes import Sizes
 
-_PATIENCE_S, _PROBING_S = 60.0, 10.0
+_PATIENCE_S, _HASTE_S, _PROBING_S, _IDLE_S = 60.0, 10.0, 10.0, 5.0
+_MAX_VALUES = 64
+"""The verdicts on values of scalars that one process keeps. A caller may never repeat one."""
 _MODEST_ELEMENTS = 1 << 16
 
 
 class Question(NamedTuple):
     size: Size
     config: Config
+    cleared: tuple[str, ...] = ()
     sanitize: bool = False
     lend: bool = False
     """Whether it is about the sizes around `size`, rather than that one."""
+    heeded: bool = False
+    """Whether it is only about which scalars the reference takes."""
+    values: Mapping[str, Any] = {}
+    """If any, it is only about these values of scalars."""
 
 
 class Verdict(NamedTuple):
@@ -47,35 +62,82 @@ class Verdict(NamedTuple):
 class UncheckedError(AutotuneError):
     """The check could not be made, which says nothing about the config."""
 
+    hangs = False
+    """The spec's own functions did not return, so another check would wait as long."""
+
 
 _verdicts: dict[str, Verdict] = {}
+_on_values: set[str] = set()
+_idle: dict[str, tuple[Setup, ExitStack, threading.Timer]] = {}
 
 
-def recheck(planner: Planner, question: Question, connection: Connection | None) -> Verdict:
+def recheck(
+    planner: Planner, question: Question, connection: Connection | None, patient: bool = True
+) -> Verdict:
     """The verdict is kept in the cache, for as long as all that it depends on stays the same."""
+    spec, device = planner.spec, planner.device
 
-    def key() -> str:
-        spec, device, (size, config, *flags) = planner.spec, planner.device, question
-        facts = spec.version, criteria_of(spec), key_of(size), key_of(config), flags
-        return digest((device.hardware, device.driver, facts))
+    def key(*facts: object) -> str:
+        return digest((device.hardware, device.driver, spec.version, criteria_of(spec), facts))
 
-    if known := _remembered(key()):
+    asked = key_of(question.size), key_of(question.config), *question[2:]
+    if known := _remembered(key(asked)):
         return known
     try:
-        with ExitStack() as stack:
-            connection = connection or stack.enter_context(connect(planner.device))
-            connection.begin(planner.spec.hints)
-            setup = stack.enter_context(open_setup(connection, planner, Clock(_PATIENCE_S)))
-            sanitizer = stack.enter_context(closing(Sanitizer())) if question.sanitize else None
-            verdict = _answer(setup, sanitizer, question)
-            note_reads(planner.spec, setup.functions.files)
+        with _workers(planner, connection, key() if question.values else None) as setup:
+            setup = replace(
+                setup, planner=planner.clearing(question.cleared), clock=Clock(_PATIENCE_S)
+            )
+            verdict = _answer(setup, question, patient)
+            note_reads(spec, setup.functions.files)
     except (AutotuneError, OSError, MemoryError) as problem:
-        raise UncheckedError(str(problem) or "out of memory") from None
-    _verdicts[name := key()] = verdict
+        unchecked = UncheckedError(str(problem) or "out of memory")
+        unchecked.hangs = isinstance(problem, TooSlowError)
+        raise unchecked from None
+    if isinstance(verdict, WrongAt):
+        status = verdict.failure.status
+        seen = Rejection(verdict.size, spec.version, question.config, str(status), now(), {}, "")
+        if not question.values and status != Status.REFUSED:
+            with suppress(AutotuneError):  # for the headers that are exported later
+                merge.save(find.seen_failing(spec, True)[0], Sheet(spec.name, device, (), (seen,)))
+        verdict = Verdict(str(verdict.failure) or status)
+    name = key(asked)
+    if question.values:
+        if len(_on_values) >= _MAX_VALUES:
+            mend = f"set the 'range' of {', '.join(question.values)} and tune again"
+            find.warn_once(f"{spec.name}: checks each new value of a scalar, which is slow; {mend}")
+            return verdict
+        _on_values.add(name)
+    _verdicts[name] = verdict
     with suppress(OSError):  # then it is remembered for this process only
         (folder := paths.user_cache() / "verdicts").mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, json.dumps(verdict))
     return verdict
+
+
+@contextmanager
+def _workers(planner: Planner, connection: Connection | None, key: str | None) -> Iterator[Setup]:
+    """Under a `key` they wait a little for the next question, which then takes milliseconds."""
+    with ExitStack() as stack:
+        if key and (idle := _idle.pop(key, None)):
+            setup, kept, timer = idle
+            timer.cancel()
+            stack.push(kept)
+        else:
+            connection = connection or stack.enter_context(connect(planner.device))
+            connection.begin(planner.spec.hints)
+            setup = stack.enter_context(open_setup(connection, planner))
+        yield setup
+        timer = threading.Timer(_IDLE_S, _dismiss, [key])
+        if key and _idle.setdefault(key, (setup, kept := ExitStack(), timer))[2] is timer:
+            kept.push(stack.pop_all())
+            timer.daemon = True
+            timer.start()
+
+
+def _dismiss(key: str) -> None:
+    if idle := _idle.pop(key, None):
+        idle[1].close()
 
 
 def _remembered(key: str) -> Verdict | None:
@@ -88,21 +150,40 @@ def _remembered(key: str) -> Verdict | None:
     return _verdicts.get(key)
 
 
-def _answer(setup: Setup, sanitizer: Sanitizer | None, question: Question) -> Verdict:
+def _answer(setup: Setup, question: Question, patient: bool) -> Verdict | WrongAt:
     planner, size, config = setup.planner, question.size, question.config
     if question.lend:
         size = Sizes(planner, size, config).halved(_MODEST_ELEMENTS)
-    problem = make_problem(setup, size, config, Data(0))
-    with closing(problem), closing(Examiner(problem, sanitizer)) as examiner:
+    expired = setup.clock.allow(0, _PATIENCE_S if patient else _HASTE_S)
+    problem = make_problem(setup, size, config, Data(0, scalars=question.values), expired)
+    with closing(problem), ExitStack() as stack:
+        if question.heeded:
+            return Verdict("", tuple(sorted(_heeded(problem))))
         try:
             problem.check(config)
+            if question.values:
+                return Verdict()
+            sanitizer = stack.enter_context(closing(Sanitizer())) if question.sanitize else None
+            examiner = stack.enter_context(closing(Examiner(problem, sanitizer)))
             scalars = examiner.examine(config, default_config(planner, size)).scalars
-            if not question.lend:
-                return Verdict("", scalars)
             prober = Prober(setup, size, setup.clock.allow(0, _PROBING_S))
-            return Verdict("", scalars, prober.coverage(config) or Coverage())
+            return Verdict("", scalars, (question.lend and prober.coverage(config)) or Coverage())
         except (Failure, WrongAt) as fault:
-            failure = fault.failure if isinstance(fault, WrongAt) else fault
-            if failure.status == Status.TIMEOUT:
-                raise failure from None
-            return Verdict(str(failure) or failure.status)
+            wrong = fault if isinstance(fault, WrongAt) else WrongAt(size, fault)
+            if wrong.failure.status == Status.TIMEOUT:
+                raise wrong.failure from None
+            return wrong
+
+
+def _heeded(problem: Problem) -> set[str]:
+    """The scalars with whose other values the reference does anything else."""
+    found, usual = set[str](), problem.sample.expected.values
+    for variant in wide.variants(problem):
+        if (name := variant.names[0]) not in found and name not in problem.sample.inputs:
+            with suppress(SpecError):
+                expired = problem.setup.clock.allow(0, _HASTE_S)
+                other = problem.varied(expired, **variant.changes()).sample.expected.values
+                if all(np.array_equal(usual[n], other.get(n, ()), True) for n in usual):
+                    continue
+            found.add(name)
+    return found

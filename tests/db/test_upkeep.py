@@ -2,11 +2,13 @@ import csv
 import io
 import json
 
+import pytest
+
 import autotune
 from autotune import paths
 from autotune.db import merge, store
 from autotune.spec.read import read_spec
-from tests.support.specs import cli, entry, run_json, sheet, write_spec
+from tests.support.specs import checked_entry, cli, entry, run_json, sheet, write_spec
 
 CONFIG = {"BAD": 0, "LOCAL_X": 32}
 
@@ -80,3 +82,54 @@ def test_verify_fails_on_a_wrong_result_or_a_regression(tmp_path, db, device):
         "regression",
     ]
     assert autotune.lookup(spec, device, {"n": 20001}).config["BAD"] == 0
+
+
+@pytest.fixture
+def project(tmp_path):
+    """Specs of other tests must not be its neighbours."""
+    (folder := tmp_path / "project").mkdir()
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("right", "typo", "cause"),
+    [
+        ("-Iinc", "-Iicn", "the header z.h is not found"),
+        ("LOCAL_X", "LOCALX", "has LOCALX"),
+        ("BAD", "BDA", "has BAD"),
+        ("- 0\n  - 1", "- 0 x", "a comma"),
+        ("kernel: scale", "kernel: scael", "scael"),
+        ("global:\n- n", "global:\n- n / 2", "y["),
+    ],
+)
+def test_prune_deletes_nothing_for_a_typo(project, db, right, typo, cause):
+    (project / "inc").mkdir()
+    (project / "inc/z.h").write_text("#define Z 0")
+    spec = write_spec(
+        project, '\n#include "z.h"\nif (i < n) y[i] = triple(x[i]);', options=["-Iinc"]
+    )
+    merge.save(db, sheet(checked_entry(spec, {"n": 9}, CONFIG)))
+    spec.write_text(spec.read_text().replace(right, typo))
+    report = cli("db", "prune", spec).stdout
+    assert "removed 0" in report and cause in report
+
+
+def test_prune_runs_a_changed_spec_only_if_it_is_the_user_s(project, db):
+    merge.save(db, sheet(checked_entry(spec := write_spec(project), {"n": 9}, CONFIG)))
+    write_spec(project, "if (i < n) y[i] = 3 * x[i];", python="open(__file__ + '.ran', 'w')")
+    assert "removed 0" in cli("db", "prune").stdout and not (project / "scale.py.ran").exists()
+    assert "removed 1" in cli("db", "prune", spec).stdout
+
+
+def test_verify_fails_when_no_entry_is_for_the_spec(tmp_path, db, device):
+    merge.save(db, sheet(checked_entry(write_spec(tmp_path), {"n": 9}, CONFIG), device=device))
+    done = cli("db", "verify", write_spec(tmp_path, kernel="scael"), status=1)
+    assert "no entry is for this version" in done.stderr
+
+
+@pytest.mark.parametrize("words", [("--device", "exmaple", "--format", "c"), ("scael",)])
+def test_an_export_of_nothing_leaves_the_old_file(tmp_path, db, words):
+    merge.save(db, sheet(checked_entry(write_spec(tmp_path), {"n": 9}, CONFIG)))
+    (old := tmp_path / "old").write_text("old")
+    assert "there is no entry for" in cli("db", "export", *words, "-o", old, status=2).stderr
+    assert old.read_text() == "old"

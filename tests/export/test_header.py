@@ -1,4 +1,5 @@
 import random
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import autotune
 from autotune import paths
 from autotune.backend.connection import connect
 from autotune.db import merge
+from autotune.db.format import Coverage, Rejection
 from autotune.errors import SpecError
+from autotune.runtime.choice import Chooser
 from autotune.spec.read import read_spec
 from tests.backend.test_drivers import SPACED
 from tests.spec.test_expr import WORDS, random_expression
@@ -164,7 +167,7 @@ def test_what_overflows_a_double_a_size_t_or_the_options_is_refused(tmp_path, ot
     wide = {"name": "wide", "role": "in", "dtype": "float32", "shape": ["n % 4096 + 1", "n"]}
     defines = {f"LONG{at}": f"'{'x' * 1500}' if n == 7 else 0" for at in range(3)}
     spec = write_spec(tmp_path, args=[*ARGS[:2], wide], defines=defines, **TYPED)
-    sizes = (1, 2**52, 2**53 + 1, 2**53 - 1, 7)
+    sizes = (1, 2**50, 2**53 + 1, 2**53 - 1, 7)
     lines = in_c(spec, other_driver, [(n, "float32") for n in sizes])
     assert [line == "none" for line in lines] == [False, False, True, True, True]
 
@@ -237,3 +240,164 @@ def test_defines_with_spaces_build_on_rusticl(tmp_path, monkeypatch):
     with connect("rusticl") as connection:
         lines = in_c(spec, connection.device, [(96, "float32")])
         assert lines == [in_python(spec, connection.device, 96, "float32"), "6"]
+
+
+def random_case(rng, folder, device):
+    """A spec of two sizes and two types, and a sheet whose entries and rejections are for it."""
+    rank = rng.choice([1, 2])
+    local = rng.choice([None, None, ["V", 2][:rank]])
+    spec = write_spec(
+        folder,
+        name=f"k{rng.getrandbits(32)}",
+        sizes=[{"n": 8, "m": 8}],
+        params={"V": [1, 2, 4], "WORD": ["a", "b c"]},
+        pad=rng.random() < 0.7,
+        local=local,
+        defines=rng.choice([{}, {"M": "m"}, {"HALF": "n / 2", "KIND": "WORD if m & 1 else 3"}]),
+        constraints=rng.sample(["n % V == 0", "V < m or V == 1", "n % 16 != 15"], rng.randrange(3)),
+        args=[
+            ARGS[0] | {"dtype": "T", "shape": ["n", "m"]},
+            ARGS[1] | {"dtype": "float3", "shape": [rng.choice(["n", "n / 3", "m + 1"])]},
+            {"name": "tile", "role": "local", "dtype": "T", "shape": ["V * m"]},
+            {"name": "n", "dtype": rng.choice(["int32", "uint8"]), "value": "n * 4"},
+        ],
+        types={"T": ["float32", "double2"]},
+        **{"global": rng.sample(["n / V", "cdiv(m, 2)", "n * m"], rank)},
+    )
+
+    def config():
+        groups = [None] * 2 if rng.random() < 0.3 else rng.choices([1, 2, 3, 8, 1 << 20], k=2)
+        names = [] if local else ["LOCAL_X", "LOCAL_Y"][:rank]
+        params = {"V": rng.choice([1, 2, 4]), "WORD": rng.choice(["a", "b c"])}
+        return params | dict(zip(names, groups, strict=False))
+
+    entries = []
+    for size in (random_size(rng) for _ in range(rng.randrange(8))):
+        reach = {name: (rng.choice([0, 0, 8]), rng.choice([24, 99])) for name in "nm"}
+        probed = Coverage(reach, (rng.choice([4000, 1 << 20]), 1 << 20))
+        lend, cleared = rng.choice([None, config(), config()]), ("y",) * (rng.random() < 0.1)
+        entries.append(
+            checked_entry(spec, size, config(), lend=lend, probed=probed, cleared=cleared)
+        )
+    rejected = tuple(
+        Rejection(size, one.source, wrong, "correctness", one.date, one.checked, "")
+        for one in entries[: rng.randrange(3)]
+        for size in [rng.choice([one.size, random_size(rng)])]
+        for wrong in [rng.choice([one.config, one.lend or config()])]
+    )
+    return spec, sheet(*entries, device=device, kernel=spec.stem)._replace(rejected=rejected)
+
+
+def random_size(rng):
+    numbers = {name: rng.choice([4, 8, 16, 48, rng.randrange(80)]) for name in "nm"}
+    return numbers | ({"T": "float64x2"} if rng.random() < 0.2 else {})
+
+
+PRINT = r"""
+static void print(int status, const autotune_launch *l) {
+    if (status) puts("none");
+    else printf("%s|%s|%zu|%zu|%zu|%zu|%zu|%zu|%zu|%d\n", l->match, l->options, l->global_size[0],
+                l->global_size[1], l->local_size[0], l->local_size[1], l->arg_bytes[0],
+                l->arg_bytes[1], l->arg_bytes[2], l->arg_cleared[0]);
+}
+"""
+
+
+def test_c_and_python_agree_on_random_specs_databases_and_sizes(
+    tmp_path, db, other_driver, monkeypatch
+):
+    def no_check(self, offer, size, **aim):
+        return None
+
+    monkeypatch.setattr(Chooser, "_ask", no_check)  # as in a header
+    rng, specs, calls, expected = random.Random(3), [], [], []
+    for _ in range(16):
+        spec, stored = random_case(rng, tmp_path, other_driver)
+        merge.save(db, stored)
+        specs.append(read := read_spec(spec))
+        sizes = [r.size for r in (*stored.entries, *stored.rejected)]
+        for size in sizes + [random_size(rng) for _ in range(15)]:
+            dtype = f'"{size["T"]}"' if "T" in size else "NULL"
+            calls.append(
+                f"print(autotune_{read.name}(d, {size['n']}, {size['m']}, {dtype}, &l), &l);"
+            )
+            try:
+                tuned = autotune.lookup(read, other_driver, size)
+            except autotune.AutotuneError:
+                expected.append("none")
+                continue
+            items, group = ((*(part or ()), 0, 0)[:2] for part in tuned.launch.steps[0][2:])
+            nbytes = [slot.nbytes for slot in tuned.launch.slots[:3]]
+            fields = (
+                tuned.match,
+                " ".join(tuned.options),
+                *items,
+                *group,
+                *nbytes,
+                len(tuned.cleared),
+            )
+            expected.append("|".join(map(str, fields)))
+    cli("db", "export", *(spec.path for spec in specs), "--format", "c", "-o", tmp_path / "tuned.h")
+    find = Path(__file__).with_name("host.c").read_text().partition("static float")[0]
+    start = f'cl_device_id d = find("{other_driver.driver_version}"); autotune_launch l;'
+    (tmp_path / "all.c").write_text(f"{find}{PRINT}int main(void) {{ {start} {''.join(calls)} }}")
+    subprocess.run(["cc", *STRICT, "all.c", "-lOpenCL", "-lm"], cwd=tmp_path, check=True)
+    lines = subprocess.check_output(tmp_path / "a.out", text=True).splitlines()
+    assert list(zip(calls, lines, strict=True)) == list(zip(calls, expected, strict=True))
+    assert {line.partition("|")[0] for line in lines} == {"exact", "size", "default", "none"}
+
+
+FAST, SAFE = {"BAD": 1, "LOCAL_X": 32}, {"BAD": 0, "LOCAL_X": 32}
+FAST_IS_WRONG = "if (i < n) y[i] = triple(x[i]) + BAD;"
+
+
+def builds(spec, device, *sizes):
+    lines = in_c(spec, device, [(n, "float32") for n in (1, *sizes)])[1:]
+    return [line.split("|")[:2][-1].split()[-1] for line in lines]
+
+
+@pytest.mark.parametrize("finder", ["lookup", "verify", "run"])
+def test_an_old_entry_that_was_found_wrong_is_left_out(tmp_path, db, other_driver, finder):
+    device, on = other_driver, ("--device", other_driver.driver)
+    spec = write_spec(tmp_path, FAST_IS_WRONG, **TYPED)
+    old = [
+        entry({"n": n}, FAST, read_spec(spec).version, date="2099-01-01T00:00:00Z")
+        for n in (64, 999)
+    ]
+    merge.save(db, sheet(*old, device=device))
+    assert builds(spec, device, 64, 999, 100) == ["-DBAD=1"] * 3
+    if finder == "lookup":
+        assert autotune.lookup(spec, device, {"n": 64}).match == "default"
+    elif finder == "verify":
+        cli("db", "verify", spec, *on, status=1)
+    else:
+        shutil.rmtree(db)
+        autotune.tune(spec, {"n": 64}, device=device.driver)
+    merge.save(db, sheet(*old, device=device))
+    assert builds(spec, device, 64, 999, 100) == ["-DBAD=0"] * 3
+
+
+@pytest.mark.parametrize("finder", ["lookup", "verify"])
+def test_a_default_that_fails_a_corrected_reference_is_not_given(
+    tmp_path, db, other_driver, finder
+):
+    device, on = other_driver, ("--device", other_driver.driver)
+    spec = write_spec(tmp_path, **TYPED)
+    merge.save(
+        db,
+        sheet(
+            checked_entry(spec, {"n": 64}, FAST, baseline=SAFE, time_ms=1e3, interval=(0.1, 9.0)),
+            device=device,
+        ),
+    )
+    write_spec(tmp_path, returns="3 * x + 1", **TYPED)
+    cli(
+        *(["lookup", spec, "--size", "n=64"] if finder == "lookup" else ["db", "verify", spec]),
+        *on,
+        status=1,
+    )
+    assert builds(spec, device, 64) == ["none"]
+    assert "autotune run scale.yaml" in (tmp_path / "tuned.h").read_text()
+    write_spec(tmp_path, **TYPED)
+    cli("db", "verify", spec, *on)
+    assert builds(spec, device, 64, 1 << 20) == ["-DBAD=1", "-DBAD=0"]

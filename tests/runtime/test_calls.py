@@ -1,5 +1,7 @@
 """Calls on memory that overlaps, is misaligned or is empty, and on queues that keep no order."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +14,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 import autotune
 from autotune.errors import CallError
 from autotune.runtime import kernel as kernel_module
+from autotune.spec import planner
 from autotune.spec.read import read_spec
 from tests.kernels.memory import over_host, skewed
 from tests.support.specs import ARGS, write_spec
@@ -308,3 +311,38 @@ def test_nothing_is_guessed_of_other_kernels(tmp_path, queue, no_builds, x, y, l
             kernel(x=RAMP[:length])
     else:
         assert kernel(x=RAMP[:length]).shape == (0,)
+
+
+def test_the_steps_of_a_plan_run_in_order(tmp_path, any_queue, monkeypatch):
+    source = """kernel void scale(global float *y, global float *x, int n) {
+        int i = get_global_id(0); if (i < n) y[i] = 3 * x[i]; }
+    kernel void shift(int n, global float *y) { y[2 * get_global_id(0)] += n; }"""
+    lower = planner.lower
+
+    def in_two_steps(spec, device):
+        recipe = lower(spec, device)
+        second = planner.Launch("shift", ("n", "y"), ["n / 2"], ["8"])
+        return recipe._replace(steps=[*recipe.steps, second])
+
+    monkeypatch.setattr(planner, "lower", in_two_steps)
+    kernel = autotune.load(write_spec(tmp_path, source=source), any_queue)
+    x, y = cla.to_device(any_queue, RAMP), full(any_queue, 0)
+    kernel(x=x, y=y, wait_for=[opened_soon(any_queue)])
+    for result in y.get(), kernel(x=RAMP):
+        assert (result == 3 * RAMP + np.resize([N, 0], N)).all()
+
+
+def test_load_needs_no_symbols_of_pyopencl():
+    """On Windows its extension exports no `cl*` function."""
+    code = """import ctypes, numpy as np, pyopencl as cl
+class Bare(ctypes.CDLL):
+    def __getattr__(self, name):
+        if name.startswith("cl"):
+            raise AttributeError(name)
+        return super().__getattr__(name)
+ctypes.CDLL = Bare
+import autotune
+from autotune.backend.opencl import vendor
+add = autotune.load("vecadd", cl.CommandQueue(autotune.context()))
+print(vendor._api(), add(a=np.ones(2, "f"), b=np.ones(2, "f")))"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None [2. 2.]\n"

@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,8 @@ import pytest
 
 import autotune
 from autotune.db import merge
-from autotune.errors import CallError
+from autotune.errors import CallError, SpecError
+from autotune.spec.read import read_spec
 from autotune.verify import recheck
 from tests.support.specs import ARGS, checked_entry, cli, entry, run_json, sheet, write_spec
 
@@ -209,3 +211,82 @@ def test_a_size_that_is_compiled_in_is_lent_only_as_far_as_it_was_tried(tmp_path
         "size",
         "default",
     ]
+
+
+def with_a_scalar(folder, factor, takes="x, a", returns="a * x"):
+    source = f"""kernel void scale(global float *y, global float *x, int n, float a) {{
+        int i = get_global_id(0); if (i < n) y[i] = ({factor}) * x[i]; }}"""
+    args = [*ARGS, {"name": "a", "dtype": "float32", "value": 2.0}]
+    return write_spec(folder, source=source, args=args, takes=takes, returns=returns)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("n", [64, 20000])
+def test_a_value_that_nothing_vouches_for_is_checked(tmp_path, db, queue, device, strict, n):
+    store(db, spec := with_a_scalar(tmp_path, "fabs(a)"), device, n if strict else 64, lend=None)
+    kernel, x = autotune.load(spec, queue, strict=strict), np.ones(n, "f")
+    assert (kernel(x=x, a=3.0) == 3).all()
+    with pytest.raises(autotune.NotTunedError, match=r"with a=-3\.0.*mend the kernel"):
+        kernel(x=x, a=-3.0)
+    assert (kernel(x=x) == 2).all()
+
+
+def test_values_that_keep_changing_share_workers(tmp_path, db, queue, device, monkeypatch, caplog):
+    store(db, spec := with_a_scalar(tmp_path, "BAD ? fabs(a) : a"), device, 64, lend=None)
+    kernel, x, connections = autotune.load(spec, queue), np.ones(64, "f"), []
+    connect = recheck.connect
+    monkeypatch.setattr(recheck, "connect", lambda d: connections.append(d) or connect(d))
+    monkeypatch.setattr(recheck, "_on_values", set())
+    monkeypatch.setattr(recheck, "_MAX_VALUES", 3)
+    for a in range(-10, 10):
+        assert (kernel(x=x, a=a) == a).all() and kernel.match == ("default" if a < 0 else "exact")
+    assert len(connections) == 2 and len([*(tmp_path / "cache/verdicts").iterdir()]) == 4
+    assert "set the 'range' of a" in caplog.text
+    monkeypatch.setattr(recheck, "recheck", None)
+    assert (kernel(x=x, a=-5) == -5).all()
+
+
+def test_a_scalar_that_the_reference_lacks_runs_the_default(
+    tmp_path, db, queue, device, monkeypatch
+):
+    store(db, spec := with_a_scalar(tmp_path, "BAD ? 2 : a", "x", "2 * x"), device, 64)
+    kernel, x = autotune.load(spec, queue), np.ones(64, "f")
+    with pytest.raises(autotune.NotTunedError, match="have the reference take 'a'"):
+        autotune.load(spec, queue, strict=True)(x=x, a=3.0)
+    for a in 3, 4:
+        assert (kernel(x=x, a=a) == a).all() and kernel.match == "default"
+        monkeypatch.setattr(recheck, "recheck", None)
+
+
+@pytest.mark.parametrize(("n", "match"), [(64, "exact"), (65, "size")])
+def test_a_hanging_reference_costs_a_warning(tmp_path, db, device, monkeypatch, caplog, n, match):
+    monkeypatch.setattr(recheck, "_HASTE_S", 0.2)
+    spec = write_spec(tmp_path, python="import time", returns="time.sleep(9999)")
+    merge.save(db, sheet(entry({"n": 64}, FAST, read_spec(spec).version), device=device))
+    assert autotune.lookup(spec, device, {"n": n}).match == match
+    assert "had not returned" in caplog.text
+
+
+def test_the_advice_can_be_followed(tmp_path, device):
+    spec, elsewhere = write_spec(tmp_path), tmp_path / "another db"
+    with pytest.raises(autotune.NotTunedError) as caught:
+        autotune.lookup(spec, device, {"n": 99}, db=elsewhere, strict=True)
+    cli(*shlex.split(str(caught.value).partition("run: autotune")[2]), "--trials", 1)
+    assert autotune.lookup(spec, device, {"n": 99}, db=elsewhere, strict=True).match == "exact"
+
+
+def test_the_advice_names_no_file_or_size_that_cannot_be_run(tmp_path, db, device):
+    source = "kernel void k(global float *y) { y[get_global_id(0)] = 1; }"
+    inline = autotune.from_source(
+        source, args=[np.ones(8, "f")], reference=lambda: np.ones(8), global_size=8
+    )
+    with pytest.raises(autotune.NotTunedError, match=r"autotune\.tune"):
+        autotune.lookup(inline, device, strict=True)
+    store(db, spec := write_spec(tmp_path), device, 64)
+    write_spec(tmp_path, returns="4 * x")
+    for n, advised in (64, True), (2**31 - 1, False):
+        with pytest.raises(autotune.NotTunedError) as caught:
+            autotune.lookup(spec, device, {"n": n})
+        assert ("--size" in str(caught.value).partition("run: ")[2]) == advised
+    with pytest.raises(SpecError, match="n=0 breaks the need for the array 'a' to have elements"):
+        autotune.lookup("vecadd", device, {"n": 0})

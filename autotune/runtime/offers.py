@@ -1,0 +1,179 @@
+"""What the databases offer one device, as plain data. `Chooser` tries it, and a C header prints it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum, auto
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from autotune.db import find
+from autotune.db.format import Coverage, Entry, Sheet, order_of
+from autotune.model.failure import Status, Word
+from autotune.model.trial import Config, Size
+from autotune.spec.criteria import changes
+from autotune.spec.planner import Planner
+
+_NOWHERE, _LAST = "1e999", "1e299"
+
+
+class Match(Word):
+    EXACT = "exact"
+    SIZE = "size"
+    """Lent by another size."""
+    DRIVER = "driver"
+    """From another driver."""
+    DEFAULT = "default"
+
+
+class Trust(IntEnum):
+    """Python checks all but the first. A header, which can check nothing, holds the first two."""
+
+    SURE = auto()
+    UNCHECKED = auto()
+    OUTDATED = auto()
+    """It was checked against something else. It is still served if no check can be made."""
+    SUSPECT = auto()
+
+
+class Offer(NamedTuple):
+    config: Config
+    match: Match
+    scalars: tuple[str, ...]
+    """The scalars that may have other values than the spec's."""
+    cleared: tuple[str, ...]
+    trust: Trust = Trust.SURE
+    entry: Entry | None = None
+    rank: str = _LAST
+    """An expression. The least is tried first, and an infinite one never."""
+    bounds: str = "1"
+    """An expression that is false at the sizes where the config needs a check of its own."""
+
+
+class Offers:
+    """Of equal ranks, the one that comes first is tried first."""
+
+    def __init__(self, planner: Planner, roots: Sequence[Path]) -> None:
+        self._planner, self._spec = planner, planner.spec
+        self._roots = [*roots, *find.seen_failing(planner.spec)]
+        self.own = find.own_records(planner, self._roots)
+
+    @cached_property
+    def _warnings(self) -> list[Sheet]:
+        """The sheets, of any device, that have something to say against a config."""
+        return list(find.readable(self._roots, self._spec.name, None, cautionary=True))
+
+    def exact(self, entries: Iterable[Entry]) -> Iterator[Offer]:
+        for entry, offer in self._stored(entries, "config", Match.EXACT):
+            if entry.size not in self.failures(offer):
+                yield offer._replace(rank=f"0 if {self._is(entry.size)} else {_NOWHERE}")
+
+    def lent(self, entries: Iterable[Entry], field: str = "lend") -> Iterator[Offer]:
+        by_size = sorted(entries, key=lambda entry: order_of(entry.size))
+        for entry, offer in self._stored(by_size, field, Match.SIZE):
+            rank = find.distance(self._spec, entry.size)
+            for name in sorted(self._spec.compiled_sizes):
+                rank = f"({rank}) if {name} <= {_reach(int(entry.size[name]))} else {_NOWHERE}"
+            probed = entry.probed if entry.checked else self._probed_in_format_1(entry, offer)
+            offer = offer._replace(rank=rank)
+            yield offer._replace(bounds=self.bounds(offer, probed))
+
+    def default(self, config: Config) -> Offer:
+        entries = self.own.entries
+        zeroed = {n for e in find.current(self._planner, self._warnings) for n in e.cleared}
+        cleared = tuple(a.name for a in self._spec.args if a.name in zeroed and a.role == "out")
+        # Format 1 does not say whether the default was among the configs that failed elsewhere.
+        unclear = any(not entry.checked and entry.lend is None for entry in entries)
+        trust = Trust.UNCHECKED if unclear else Trust.SURE
+        trust = Trust.SUSPECT if self._is_doubted(config) else trust
+        return Offer(config, Match.DEFAULT, self._scalars(entries), cleared, trust)
+
+    def failures(self, offer: Offer) -> list[Size]:
+        """Where it is known to fail today's checks. A later entry counts only if it was checked."""
+        since = offer.entry.date if offer.entry and offer.entry.checked else ""
+        return [
+            rejection.size
+            for rejection in self.own.rejected
+            if self._planner.admit(rejection.config) == offer.config
+            and rejection.date >= since
+            and not changes(rejection.checked, self.own.criteria)
+        ]
+
+    def bounds(self, offer: Offer, probed: Coverage) -> str:
+        """What was probed, less the sizes where anything failed. Its own failure within voids all."""
+        planner, spec = self._planner, self._spec
+        if probed.reach.keys() != {*spec.size_names} or len(probed.totals) != len(spec.arrays):
+            return "0"
+        tests = [f"{low} <= {name} <= {high}" for name, (low, high) in probed.reach.items()]
+        for arg, most in zip(spec.arrays, probed.totals, strict=True):
+            tests.append(f"{planner.recipe.nbytes[arg.name]} <= {most}")
+        within = planner.expr(" and ".join(tests))
+        sizes = [r.size for r in self.own.rejected if find.is_size_of(spec, r.size)]
+        failed = (planner.scope(s, offer.config) for s in self.failures(offer) if s in sizes)
+        if any(within(scope) and planner.expr(offer.rank)(scope) < math.inf for scope in failed):
+            return "0"
+        holes = {f"not ({self._is(size)})" for size in sizes}
+        return " and ".join([*tests, *sorted(holes)])
+
+    def at(self, size: Size, offers: Iterable[Offer]) -> Iterator[Offer]:
+        """Those that are valid at a size, in order."""
+        planner, scope = self._planner, self._planner.scope(size, {})
+        ranked = [(planner.expr(offer.rank)(scope), offer) for offer in offers]
+        for rank, offer in sorted(ranked, key=lambda pair: pair[0]):
+            if rank < math.inf and not planner.broken_rule(size, offer.config):
+                yield offer
+
+    def _is(self, size: Size) -> str:
+        return " and ".join(f"{n} == {v!r}" for n, v in self._spec.typed(size).items()) or "1"
+
+    def _stored(
+        self, entries: Iterable[Entry], field: str, match: Match
+    ) -> Iterator[tuple[Entry, Offer]]:
+        for entry in entries:
+            stored = getattr(entry, field)
+            config = None if stored is None else self._planner.admit(stored)
+            if config is not None and find.is_size_of(self._spec, entry.size):
+                offer = Offer(config, match, self._scalars([entry]), entry.cleared, entry=entry)
+                if entry in self.own.entries:
+                    yield entry, offer._replace(trust=self._trust(entry, config))
+                else:
+                    yield entry, offer._replace(match=Match.DRIVER, trust=Trust.SUSPECT)
+
+    def _trust(self, entry: Entry, config: Config) -> Trust:
+        if self.own.vouches_for(entry):
+            return Trust.SURE
+        if entry.checked:
+            return Trust.OUTDATED if changes(entry.checked, self.own.criteria) else Trust.UNCHECKED
+        # Runs with today's checks may have found it wrong, if none has it among its leaders.
+        family, checked = self._planner.family, (e for e in self.own.entries if e.checked)
+        leaders = {family(c) for e in checked for c in (e.config, e.lend, *e.runners_up) if c}
+        passed_over = leaders and family(config) not in leaders
+        return Trust.SUSPECT if passed_over or self._is_doubted(config) else Trust.UNCHECKED
+
+    def _is_doubted(self, config: Config) -> bool:
+        """Whether its family has failed on this device, or been wrong on any."""
+        planner = self._planner
+        return any(
+            rejection.source == self._spec.version
+            and planner.family(rejection.config) == planner.family(config)
+            and (rejection.status == Status.WRONG or sheet.device.driver == planner.device.driver)
+            for sheet in self._warnings
+            for rejection in sheet.rejected
+        )
+
+    def _scalars(self, entries: Sequence[Entry]) -> tuple[str, ...]:
+        free = (arg.name for arg in self._spec.args if arg.may_be_overridden)
+        return tuple(n for n in free if all(n in e.scalars for e in entries if e.checked))
+
+    def _probed_in_format_1(self, entry: Entry, offer: Offer) -> Coverage:
+        ends = {n: (0, _reach(value)) for n, value in entry.size.items() if isinstance(value, int)}
+        if len(ends) > 1 and not self._planner.broken_rule(entry.size, offer.config):
+            return Coverage(ends, self._planner.totals(entry.size, offer.config))  # one at a time
+        return Coverage(ends, (1 << 63,) * len(self._spec.arrays))
+
+
+def _reach(tuned: int) -> int:
+    """How far format 1 probed each number. One that is compiled in is never lent further."""
+    return tuned + min(tuned, 1 << 16) + 1
