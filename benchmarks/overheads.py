@@ -20,11 +20,12 @@ import pyopencl.array
 import autotune
 from autotune.backend.connection import connect
 from autotune.db import merge
+from autotune.db.format import Coverage
 from autotune.diagnose.bench import problem_on
 from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
 from autotune.spec.space import default_config
-from tests.support.specs import entry, sheet, write_spec
+from tests.support.specs import checked_entry, sheet, write_spec
 from tests.support.sshd import SSHD, Board
 
 LOOKUP = """
@@ -69,7 +70,7 @@ def seconds_of(action, runs):
 
 def lookups(folder, index, device):
     spec = read_spec("conv3d")
-    plain = Planner(spec, device).default(spec.sizes[0])
+    plain = default_config(Planner(spec, device), spec.sizes[0])
     best = plain | {
         "VW": 4,
         "WY": 2,
@@ -80,18 +81,12 @@ def lookups(folder, index, device):
         "LOCAL_Z": 1,
     }
     others = tuple(best | {"WZ": wz, "LOCAL_X": 32} for wz in (2, 4, 16, 32))
+    # An entry that does not vouch for the size would be checked on the device at its first lookup.
+    probed = Coverage(dict.fromkeys(spec.size_names, (0, 10000)), (1 << 40,) * len(spec.arrays))
+    stored = checked_entry("conv3d", {}, best, baseline=plain, runners_up=others, probed=probed)
     for count in (1, 100, 1000):
         db = folder / f"db{count}"
-        entries = [
-            entry(
-                spec.size({"depth": 8 + 2 * n}),
-                best,
-                spec.version,
-                baseline=plain,
-                runners_up=others,
-            )
-            for n in range(count)
-        ]
+        entries = [stored._replace(size=spec.size({"depth": 8 + 2 * n})) for n in range(count)]
         for number in range(100):
             owner = device._replace(device_name=f"GPU {number}") if number else device
             merge.save(db, sheet(*entries, device=owner, kernel="conv3d"), None)

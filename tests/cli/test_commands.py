@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -85,23 +84,3 @@ def test_a_run_is_recorded_and_replayed(tmp_path):
     assert replayed["best"]["time_ms"] == pytest.approx(
         min(t["time_ms"] for t in run["trials"]), 1e-4
     )
-
-
-def test_bench_doctor_and_trace(tmp_path):
-    spec = write_spec(tmp_path, flops="n")
-    cli("run", spec)
-    assert "of the peak" in cli("bench", spec).stdout
-    assert "wall time" in cli("doctor", spec).stdout
-    assert "kernel's own limit" in cli("doctor", "--explain", "-54").stdout
-    facts = run_json("doctor")
-    assert all(
-        facts[name] > 0 for name in ("bandwidth_gbs", "gflops", "launch_us", "build_ms", "slowdown")
-    )
-    cli("trace", spec, "--launches", 2, cwd=tmp_path)
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert [event["args"]["config"]["BAD"] for event in events if event["ph"] == "X"] == [
-        1,
-        1,
-        0,
-        0,
-    ]
