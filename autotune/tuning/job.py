@@ -138,7 +138,7 @@ def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
             stopped,
             settings.strategy,
         )
-        result.notes.extend(search.notes)
+        result.notes.extend([*search.notes, *examiner.notes()])
         found = Found(
             job.size,
             default,

@@ -128,6 +128,8 @@ def _notes(spec: Spec, found: Found) -> Iterator[str]:
         return
     if found.winner.baseline != found.default:
         yield "the default config failed, so the baseline is the first correct one"
+    if found.loan.refusal and not found.loan.wrong_default:
+        yield f"not lent: {found.loan.refusal}"
     if not found.winner.findings.complete:
         yield "time ran out on wider data, so the first `load` will check it"
     if found.cleared:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from autotune.clock import Expired
 from autotune.db.format import Coverage
 from autotune.model.failure import Failure
-from autotune.model.trial import Config
+from autotune.model.trial import Config, show
 from autotune.spec.space import default_config
 from autotune.tuning.families import Families
 from autotune.tuning.journal import Journal
@@ -24,7 +24,7 @@ class Loan(NamedTuple):
     probed: Coverage = Coverage()
     findings: Findings | None = None
     refusal: str = ""
-    """Why the last config that was tried is not lent."""
+    """Why the first config that failed is not lent."""
     default_probed: bool = False
     wrong_default: WrongAt | None = None
 
@@ -33,8 +33,13 @@ def choose_loan(
     families: Families, ranking: Sequence[Config], baseline: Config, journal: Journal
 ) -> Loan:
     """The first of `ranking` that is right at other sizes too, and how the default fares there."""
-    problem, loan = families.problem, Loan()
-    prober = Prober(problem.setup, problem.size, problem.setup.clock.allow(*_PROBING_S))
+    problem, loan, refusal = families.problem, Loan(), ""
+    prober = Prober(
+        problem.setup,
+        problem.size,
+        problem.setup.clock.allow(*_PROBING_S),
+        families.examiner.stress,
+    )
     for config in _candidates(families, ranking, baseline, prober.expired):
         if journal.condemned(config, "probe"):
             continue
@@ -46,14 +51,14 @@ def choose_loan(
                 loan = Loan(config, probed, findings) if findings.complete else Loan()
             break
         except (WrongAt, Failure) as fault:
-            loan = Loan(refusal=str(fault))
+            refusal = refusal or f"{show(config)} {fault}"
         finally:
             journal.landed()
     default = default_config(problem.planner, problem.size)
     tried = loan.config == default and bool(loan.probed.reach)
     if baseline == default and not (tried or prober.wrong_default):
         tried = prober.try_default(default)
-    return loan._replace(default_probed=tried, wrong_default=prober.wrong_default)
+    return loan._replace(refusal=refusal, default_probed=tried, wrong_default=prober.wrong_default)
 
 
 def _candidates(

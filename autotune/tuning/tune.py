@@ -74,30 +74,27 @@ def tune(
         spec = from_source(spec, **inline)
     elif inline:
         raise SpecError(f"tune: '{min(inline)}' is no option, or only one for source text")
-    specs = [read_spec(each) for each in listed(spec)]
-    work = [(each, size) for each in specs for size in each.sizes_from(listed(sizes))]
+    work, errors = list[tuple[Spec, Size]](), list[AutotuneError]()
+    for each in listed(spec):
+        try:
+            work += [
+                (read, size)
+                for read in [read_spec(each)]
+                for size in read.sizes_from(listed(sizes))
+            ]
+        except SpecError as error:
+            errors.append(error)
     check_strategy(strategy)
-    for name, value in (
-        ("trials", trials),
-        ("time", time),
-        ("timeout", timeout),
-        ("seed", seed + 1),
-    ):
+    numbers = {"trials": trials, "time": time, "timeout": timeout, "seed": seed + 1}
+    for name, value in numbers.items():
         if value is not None and not 0 < value < math.inf:
             raise SpecError(f"{name}: must be a positive number")
     settings = Settings(strategy, trials, time, timeout, seed, storage, fresh)
-    outcomes = _tune_all(
-        work,
-        listed(device),
-        listed(remote),
-        remote_python,
-        db,
-        settings,
-        progress,
-    )
+    targets = listed(device), listed(remote), remote_python
+    outcomes = _tune_all(work, *targets, db, settings, progress) if work else []
     results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
     _remember(results)
-    errors = [outcome for outcome in outcomes if isinstance(outcome, AutotuneError)]
+    errors += [outcome for outcome in outcomes if isinstance(outcome, AutotuneError)]
     errors += [DatabaseError(result.error) for result in results if result.error]
     if errors:
         errors[0].args = ("\n".join(dict.fromkeys(map(str, errors))),)
@@ -126,8 +123,6 @@ def _tune_all(
             groups.setdefault((connection.device.hardware, connection.device.driver), []).append(
                 connection
             )
-        for spec, size in work:
-            Planner(spec, connections[0].device).check_size(size)
         with _catching_ctrl_c() as stopping:
             run = partial(_tune_group, work, db, settings, end, stopping, progress, len(groups) > 1)
             # Two runtimes on one CPU would time each other, so they take turns.

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from autotune.backend.connection import Pool
 from autotune.backend.protocol import Open
 from autotune.errors import SpecError
 from autotune.model.failure import Failure, Status
-from autotune.model.trial import Config, Size, Trial, key_of, show
+from autotune.model.trial import Config, Size, Trial, key_of
 from autotune.verify import wide
 from autotune.verify.child import Unusual
 from autotune.verify.functions import TooSlowError
@@ -23,8 +23,8 @@ from autotune.verify.problem import Problem, make_problem
 from autotune.verify.sample import Data
 from autotune.verify.sanitizer import AFFORDABLE, Sanitizer, Seen, Simulation, group_of
 from autotune.verify.sizes import Sizes
+from autotune.verify.stress import Stress, check_leftovers
 
-_POISONS = range(len(other_poisons("")))
 _WIDE_ELEMENTS = 1 << 16
 _WIDE_REFERENCE_S = 0.05
 """Wider data is tried at a size where the reference takes about this long, if the spec has one."""
@@ -56,22 +56,22 @@ class Examiner:
         self._setup = problem.setup
         self._findings: dict[object, Findings] = {}
         self._smaller: dict[object, Problem | None] = {}
-        self._telling: set[str] = set()
-        """The variants that have shown a fault, which are the first to try."""
+        self.stress = Stress()
 
     def examine(self, config: Config, baseline: Config) -> Findings:
         """Raises `Failure`. Wider data counts only where `baseline` is right on it."""
         if (key := key_of(config)) not in self._findings:
-            self._check_poisons(config)
+            check_leftovers(self.problem, config)
             with ThreadPoolExecutor(1) as pool, self._fresh_worker():
                 small = self._for_the_sanitizer(config) if self._sanitizer else []
-                if self._telling:  # faults are about: spare the simulator
-                    self._check_wider_data(config, baseline, self._telling.__contains__)
+                if self.stress.telling:  # faults are about: spare the simulator
+                    self._check_wider_data(config, baseline, self.stress.telling.__contains__)
                 simulation = pool.submit(self._simulate, small, config)
                 self._check_afresh(config)
-                scalars, complete = self._check_wider_data(config, baseline)
-                self._findings[key] = Findings(simulation.result(), scalars, complete)
-        return self._findings[key]
+                complete = self._check_wider_data(config, baseline)
+                self._findings[key] = Findings(simulation.result(), (), complete)
+        safe = self.stress.heeded - self.stress.too_wide.keys() - self.problem.sample.inputs.keys()
+        return replace(self._findings[key], scalars=tuple(sorted(safe)))
 
     @contextmanager
     def _fresh_worker(self) -> Iterator[None]:
@@ -79,28 +79,12 @@ class Examiner:
         try:
             yield
         except Failure:
-            if (
-                not connection.device.is_cpu
-            ):  # the next config is due, and a GPU's context takes a while
+            # The next config is due, and a GPU's context takes a while.
+            if not connection.device.is_cpu:
                 connection.restart(Pool.FRESH)
                 connection.submit(Open(), pool=Pool.FRESH)
             raise
         connection.restart(Pool.FRESH)
-
-    def _check_poisons(self, config: Config) -> None:
-        """One poison is not enough: `fmax` ignores a NaN, and a minimum a huge number."""
-        outputs = [slot.name for slot in self.problem.sample.slots if slot.role == "out"]
-        for poison in _POISONS if outputs else ():
-            try:
-                self.problem.check(config, poison=poison)
-            except Failure as failure:
-                if failure.status != Status.WRONG:
-                    raise
-                message = (
-                    f"it depends on what its output held before: {failure}. Write each element "
-                    f"before reading it, or give {' or '.join(outputs)} the role inout"
-                )
-                raise Failure(Status.WRONG, message, family=True) from None
 
     def _check_afresh(self, config: Config) -> None:
         """In a worker that has launched nothing else, built from source, compared with numpy."""
@@ -123,17 +107,13 @@ class Examiner:
             if (key := key_of(size)) not in self._smaller:
                 self._smaller[key] = None
                 with suppress(SpecError):
-                    data, limit = Data(2, Unusual.SIZE, resize=True), self._allow(self.problem)
+                    data, limit = Data(2, Unusual.SIZE, resize=True), self.problem.patience()
                     self._smaller[key] = make_problem(self._setup, size, config, data, limit)
             if problem := self._smaller[key]:
                 with suppress(Failure):
                     problem.check(config, again=False)
                     return problem
         return None
-
-    def _allow(self, like: Problem) -> Callable[[], bool]:
-        """For a reference on data that may send it into an endless loop."""
-        return self._setup.clock.allow(1 + 2 * like.seconds, 2 + 10 * like.seconds)
 
     def _for_the_sanitizer(self, config: Config) -> list[Problem]:
         sizes = Sizes(self._setup.planner, self.problem.size, config)
@@ -162,72 +142,36 @@ class Examiner:
 
     def _check_wider_data(
         self, config: Config, baseline: Config, wanted: Callable[[str], bool] = lambda _: True
-    ) -> tuple[tuple[str, ...], bool]:
-        """The scalars that were varied, and whether there was time for all."""
-        planner, usual = self._setup.planner, self.problem
-        if config == baseline or not any(wide.variants(usual)):
-            return tuple(arg.name for arg in planner.spec.args if arg.may_be_overridden), True
-        sizes = Sizes(planner, usual.size, config)
-        share = _WIDE_REFERENCE_S / max(usual.seconds - 0.2, 1e-9)
-        smaller = sizes.halved(min(_WIDE_ELEMENTS, share * sizes.elements(usual.size)))
-        if not planner.broken_rule(smaller, baseline) and self._right_at([smaller], baseline):
-            usual = self._right_at([smaller], config) or usual
-        expired = self._setup.clock.allow(_LEAST_S, math.inf)
-        scalars, endless = dict[str, None](), set[str]()
-        for variant in (variant for variant in wide.variants(usual) if wanted(variant.label)):
-            if expired():
-                return tuple(scalars), False
-            try:
-                if endless.isdisjoint(variant.names) and self._try(
-                    usual, variant, config, baseline
-                ):
-                    scalars |= dict.fromkeys({*variant.names} - usual.sample.inputs.keys())
-            except TooSlowError:  # they count rounds of a loop, and the next values are larger
-                endless.update(variant.names)
-        return tuple(scalars), True
-
-    def _try(self, usual: Problem, variant: wide.Variant, config: Config, baseline: Config) -> bool:
-        """Whether the variant counts. Raises `Failure` if it does, and the config is wrong on it."""
-        is_scalar = variant.names[0] not in usual.sample.inputs
-        if is_scalar and not usual.planner.spec.reference:
-            return False
-        try:
-            problem = usual.varied(self._allow(usual), **variant.changes())
-        except TooSlowError:
-            raise
-        except SpecError:
-            return False
-        before, after = usual.sample.expected.values, problem.sample.expected.values
-        if is_scalar and all(np.array_equal(before[n], after.get(n, ()), True) for n in before):
-            return False  # the reference does not heed it
-        try:
-            return self._judge(problem, variant, config, baseline)
-        finally:
-            problem.close()
-
-    def _judge(
-        self, problem: Problem, variant: wide.Variant, config: Config, baseline: Config
     ) -> bool:
-        with suppress(Failure, SpecError):
-            problem.check(config, Pool.FRESH, again=False)
-            return True
-        try:
-            problem.check(baseline, Pool.FRESH, again=False)
-        except (Failure, SpecError) as failure:
-            if isinstance(failure, Failure) and failure.status == Status.TIMEOUT:
-                raise TooSlowError(str(failure)) from None
-            return False
-        try:
-            problem.check(config, Pool.FRESH)
-        except Failure as failure:
-            self._telling.add(variant.label)
-            place = f" at {show(problem.size)}" * (problem.size != self.problem.size)
-            message = (
-                f"{variant.label}{place}, where the baseline is right: {failure}. "
-                f"If your data is never like that, {variant.mend}"
+        """Whether there was time for all."""
+        planner, real = self._setup.planner, self.problem
+        sizes, usual = Sizes(planner, real.size, config), real
+        share = _WIDE_REFERENCE_S / max(real.seconds - 0.2, 1e-9)
+        smaller = sizes.halved(min(_WIDE_ELEMENTS, share * sizes.elements(real.size)))
+        if any(wide.variants(real)) and not planner.broken_rule(smaller, baseline):
+            usual = (
+                self._right_at([smaller], baseline) and self._right_at([smaller], config)
+            ) or real
+        expired = self._setup.clock.allow(_LEAST_S, math.inf)
+        return all(
+            self.stress.run(
+                problem,
+                (v for v in variants if wanted(v.label)),
+                config,
+                baseline,
+                expired,
+                Pool.FRESH,
             )
-            raise Failure(Status.WRONG, message, family=True) from None
-        return True
+            for problem, variants in ((usual, wide.variants(usual)), (real, wide.flat(real)))
+        )
+
+    def notes(self) -> Iterator[str]:
+        """What users should know of their data."""
+        yield from dict.fromkeys(self.stress.too_wide.values())
+        for arg in self._setup.planner.spec.args:
+            data = self.problem.sample.inputs.get(arg.name)
+            if arg.range and data is not None and data.size > 99 and data.min() == data.max():
+                yield f"{arg.name} is {data.min()} all over, as a 'range' leaves out its upper end"
 
     def unwritten_zeros(self, config: Config, trials: Iterable[Trial]) -> tuple[str, ...]:
         """The outputs in which a wrong config writes all but the zeros, if that is its only fault."""

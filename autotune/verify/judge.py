@@ -48,7 +48,7 @@ class Judge:
 
     def may_be_rounding(self, first: Mismatch) -> bool:
         size = self.sample.expected.values[first.name].size
-        gross = first.share > _COMMON and size > 2 and self.data.unusual is not Unusual.DATA
+        gross = first.share > _COMMON and size > 2 and not self.data.unusual
         if gross or self.data.exact_ties or first.got != first.got:  # most likely never written
             return False
         near = bool(self._within(first.name, first.got, first.at))
@@ -73,8 +73,11 @@ class Judge:
         """`got`, put right wherever rounding explains it, unless that is too many places."""
         want = self.sample.expected.values[name]
         near = self._within(name, got.ravel(), slice(None)).reshape(want.shape)
-        count = np.count_nonzero(near := near & wrong_in(got, want, self.sample.tolerances[name]))
-        if self.data.unusual is not Unusual.DATA and count > max(2, _RARE * want.size):
+        wrong = wrong_in(got, want, self.sample.tolerances[name])
+        count = np.count_nonzero(near := near & wrong)
+        if self.data.unusual is Unusual.DATA and count > (1 - _RARE) * np.count_nonzero(wrong):
+            return want  # among so many, the nudges miss a few
+        if not self.data.unusual and count > max(2, _RARE * want.size):
             also = name in self.by_default() and self._mismatch(name, self.by_default()[name])
             if count > _COMMON * want.size or not (also and _RARE / 2 < also.share <= _COMMON):
                 return got

@@ -17,15 +17,19 @@ from autotune.errors import SpecError
 from autotune.model.failure import Failure, Status
 from autotune.model.trial import Config, Size, key_of, show
 from autotune.spec.space import default_config
+from autotune.verify import wide
 from autotune.verify.child import Unusual
 from autotune.verify.problem import Problem, make_problem
 from autotune.verify.sample import Data
 from autotune.verify.setup import Setup
 from autotune.verify.sizes import Sizes
+from autotune.verify.stress import Stress, check_leftovers
 
 _BATCH = 32
 _STEP_S = 1.5
 """A larger size is tried only if it is expected to take no longer."""
+_QUICK_S, _QUICK_ELEMENTS = 0.06, 1 << 18
+"""Of a long size that is tried with wider data too."""
 _MAX_ELEMENTS = 1 << 25
 
 
@@ -35,7 +39,8 @@ class WrongAt(Exception):
     failure: Failure
 
     def __str__(self) -> str:
-        return f"fails at {show(self.size)}: {self.failure}"
+        place = f" at {show(self.size)}"
+        return f"fails{place}: {str(self.failure).replace(f'{place},', ',', 1)}"
 
 
 @dataclass
@@ -50,8 +55,11 @@ class _Passed:
 class Prober:
     """Once `expired`, it tries no more, and claims only what it has seen."""
 
-    def __init__(self, setup: Setup, size: Size, expired: Expired) -> None:
+    def __init__(
+        self, setup: Setup, size: Size, expired: Expired, stress: Stress | None = None
+    ) -> None:
         self._setup, self._size, self.expired = setup, size, expired
+        self._stress = stress or Stress()
         self._problems: dict[object, Problem | None] = {}
         self.wrong_default: WrongAt | None = None
         """Where the default config has been seen to fail."""
@@ -76,15 +84,19 @@ class Prober:
                 return None
             self._try_all(config, [around], passed, refusals_count=True)
             self._remainders(sizes, config, around, free, passed)
+            self._try_all(config, sizes.corners(around, free), passed)
             for name in compiled:
-                self._neighbours(sizes, config, around, name, passed)
+                near = (around | {name: value} for value in sizes.neighbours(name, around))
+                self._try_all(config, near, passed)
+            for name in free if passed.complete else ():
+                long = self._climb(config, sizes.longer(name, free), passed) or around
+                self._try_all(config, sizes.alignments(name, long), passed)
+                self._try_wider(config, long)
         except Interrupted:
             self._setup.connection.cancel(Pool.RUN)
             passed.complete = False
         if not passed.complete:
             return Coverage()
-        for name in free if len(free) > 1 else ():
-            self._climb(config, sizes.longer(name, free), passed)
         self._climb(config, sizes.larger(free), passed)
         return self._summary(config, passed, compiled)
 
@@ -129,10 +141,19 @@ class Prober:
         for name in free:
             self._try_all(config, usable(name), passed)
 
-    def _neighbours(
-        self, sizes: Sizes, config: Config, around: Size, name: str, passed: _Passed
-    ) -> None:
-        self._try_all(config, [around | {name: v} for v in sizes.neighbours(name, around)], passed)
+    def _try_wider(self, config: Config, size: Size) -> None:
+        """A tail, or a second round of a loop, may have a fault that only other data shows."""
+        if not (problem := self._problem(size, config)):
+            return
+        default = default_config(self._setup.planner, size)
+        try:
+            check_leftovers(problem, config)
+            if not self._stress.run(problem, wide.variants(problem), config, default, self.expired):
+                raise Interrupted
+        except Failure as failure:
+            raise WrongAt(size, failure) from None
+        finally:
+            problem.close()
 
     def _try_all(
         self, config: Config, sizes: Iterable[Size], passed: _Passed, refusals_count: bool = False
@@ -188,20 +209,24 @@ class Prober:
                 self._setup.connection.cancel(Pool.RUN)
                 raise WrongAt(problem.size, failure) from None
 
-    def _climb(self, config: Config, sizes: Iterable[Size], passed: _Passed) -> None:
-        """Up these sizes for as long as the next one is affordable."""
+    def _climb(self, config: Config, sizes: Iterable[Size], passed: _Passed) -> Size | None:
+        """Up these sizes for as long as the next one is affordable. Returns the last quick one."""
         measure = Sizes(self._setup.planner, self._size, config).elements
         steps: list[tuple[float, float]] = []
+        quick = None
         for size in sizes:
             elements = measure(size)
             if size in passed.sizes:
                 continue
             if self.expired() or elements > _MAX_ELEMENTS or _forecast(steps, elements) > _STEP_S:
-                return
+                break
             if (seconds := self._step(config, size)) is None:
-                return
+                break
             steps.append((elements, seconds))
             passed.sizes.append(size)
+            if elements <= _QUICK_ELEMENTS and (seconds < _QUICK_S or len(steps) < 3):
+                quick = size
+        return quick
 
     def _step(self, config: Config, size: Size) -> float | None:
         """The seconds that it took, or None if this is the end of the way."""

@@ -117,6 +117,10 @@ class Problem:
             config, self.plan(config).slots, outputs, self.sample.expected
         )
 
+    def patience(self) -> Expired:
+        """For its reference on other data, which may send that into an endless loop."""
+        return self.setup.clock.allow(1 + 2 * self.seconds, 2 + 10 * self.seconds)
+
     def varied(self, expired: Expired, **changes: Any) -> Problem:
         """The same, but for some inputs that are out of the ordinary."""
         changes["arrays"] = self.sample.inputs | changes.get("arrays", {})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +69,7 @@ class Reference:
             result = self._setup.functions.call(
                 reference, given | scalars_of(slots), self._size, expired, self._unusual
             )
-            where, results = reference.where, _by_name(result, list(outputs), reference)
+            where, results = reference.where, _by_name(result, outputs, reference)
         else:
             where, results = spec.where, self._stand_in(inputs, slots)
         if not spec.finish:
@@ -124,7 +124,7 @@ class Reference:
 
     def observe(self, config: Config, slots: Slots, arrays: Arrays, expected: Expected) -> Arrays:
         """A launch's outputs, under the names and in the form of the expected values."""
-        spec, names = self.spec, list(arrays)
+        spec, outputs = self.spec, dict(arrays)
         for name in self.triples - (set() if spec.finish else expected.structs.keys()):
             arrays[name] = arrays[name][..., :3]
         if finish := spec.finish:
@@ -132,7 +132,7 @@ class Reference:
             result = self._setup.functions.call(
                 finish, arrays | scalars_of(slots), {**config, **self._size}, expired
             )
-            arrays = _by_name(result, names, finish)
+            arrays = _by_name(result, outputs, finish)
         for name in expected.structs.keys() & arrays.keys():
             whole = arrays.pop(name)
             arrays |= _fields(name, whole if finish else whole.ravel().view(expected.structs[name]))
@@ -142,9 +142,11 @@ class Reference:
         return {name: _numeric(arrays[name], where) for name in expected.values}
 
 
-def _by_name(result: Any, names: Sequence[str], function: Function) -> dict[str, Any]:
+def _by_name(
+    result: Any, outputs: Mapping[str, Slot | Array], function: Function
+) -> dict[str, Any]:
     """What a reference or a finish step returned, as a dict."""
-    where = function.where
+    where, names = function.where, list(outputs)
     if result is None:
         raise SpecError(f"{where}: returned nothing; return the output, or a dict of outputs")
     if isinstance(result, Mapping):
@@ -154,7 +156,9 @@ def _by_name(result: Any, names: Sequence[str], function: Function) -> dict[str,
     if len(result) == len(names):
         return dict(zip(names, result, strict=True))
     if len(names) == 1 and len({part is None or part.shape for part in result} - {True}) == 1:
-        return {names[0]: np.stack(result)}
+        stacked = np.stack(result)
+        if stacked.shape[1:] != outputs[names[0]].shape:  # its rows, and no second output
+            return {names[0]: stacked}
     raise SpecError(
         f"{where}: returned a tuple of {len(result)}, but the outputs are: {', '.join(names)}; "
         "return one array for each, or a dict of them"

@@ -69,17 +69,16 @@ def leeway(
     rerun: Rerun, inputs: Arrays, slots: Slots, name: str, want: Array, in_floats: bool
 ) -> Array:
     """`in_floats` says that the kernel may compute in floats even on integer inputs."""
+    singles = [n for n, array in inputs.items() if array.dtype.kind == "f" and array.itemsize < 8]
+    doubles = inputs | {name: inputs[name].astype(np.float64) for name in singles}
+    own = _shift(rerun, name, want, iter([(doubles, slots)] * bool(singles)))  # the reference's
     if want.dtype.kind != "f":
         most = _shift(rerun, name, want, _nudged(inputs, slots, "f", _TIE_NUDGE))
         if in_floats:  # a larger move is an index or a bit pattern that went astray
             most += _shift(rerun, name, want, _nudged(inputs, slots, "iu", _TIE_NUDGE)) == 1
-        return most
-    singles = [n for n, array in inputs.items() if array.dtype.kind == "f" and array.itemsize < 8]
+        return np.asarray(np.maximum(most, own))
     nudge = _FLOAT_NUDGE if singles or want.itemsize < 8 else _DOUBLE_NUDGE
-    most = _shift(rerun, name, want, _nudged(inputs, slots, "f", nudge))
-    if singles:  # the reference's own rounding
-        doubles = inputs | {name: inputs[name].astype(np.float64) for name in singles}
-        most = np.maximum(most, _shift(rerun, name, want, iter([(doubles, slots)])) / 2)
+    most = np.maximum(_shift(rerun, name, want, _nudged(inputs, slots, "f", nudge)), own / 2)
     with np.errstate(all="ignore"):  # next to a pole, anything can come out
         return np.where((most > np.abs(want)) & (np.abs(want) > 1), np.inf, 4 * most)
 

@@ -60,7 +60,9 @@ def draw_sample(
                 "give the inputs a 'range' that suits it"
             )
     for name, want in values.items() if data.unusual is Unusual.DATA else ():
-        if not (finite := np.isfinite(want)).all():  # what overflows depends on the order of steps
+        # What overflows depends on the order of the steps.
+        limit = {4: 1e34, 8: 1e300}.get(want.itemsize, np.inf) if want.dtype.kind == "f" else np.inf
+        if not (finite := np.abs(want) < limit).all():
             masks[name] = ~finite | masks.get(name, False)
     few = {n: v for n, v in values.items() if v.size < rounding.FEW and v.dtype.kind == "f"}
     scales = {}

@@ -27,7 +27,7 @@ from autotune.backend.protocol import Simulate
 from autotune.clock import Clock, Expired
 from autotune.errors import DeviceError
 from autotune.model.failure import Failure, Status
-from autotune.model.plan import ARRAYS, Plan, Slot, Step
+from autotune.model.plan import ARRAYS, OUTPUTS, Plan, Slot, Step
 from autotune.model.trial import Config, Size, show
 from autotune.verify import oclgrind
 from autotune.verify.oclgrind import Report
@@ -37,7 +37,7 @@ AFFORDABLE = 20_000
 """Up to this many elements, every work group is simulated."""
 _LEAST_S, _MOST_S, _GLANCE_S = 2.0, 15.0, 1.5
 """What a simulation gets, and what one at the real size gets once a small size is clean."""
-_WHOLE_S = 200.0
+_WHOLE_S = 500.0
 """The time of the first and last group times the groups, up to which all of them are tried."""
 _WATCHED_BYTES = 4 << 20
 """Looking for races takes 57 bytes for each byte of the buffers."""
@@ -143,7 +143,10 @@ class Sanitizer:
         with ThreadPoolExecutor(len(looks) or 1) as pool:
             runs = list(pool.map(take, looks))
         groups = max(math.prod(s.global_size) / math.prod(s.local_size or ()) for s in plan.steps)
-        if not small and races and not runs[0].trouble and runs[0].seconds * groups < _WHOLE_S:
+        # With more groups than results, any two of them may meet.
+        shared = any(math.prod(s.shape) < groups for s in plan.arrays if s.role in OUTPUTS)
+        ends = runs[-1] if races and (shared or not small) else None
+        if ends and not ends.trouble and ends.seconds * groups < _WHOLE_S:
             runs.append(take(_Look(real, Part.ALL, clock.allow(_LEAST_S / 4, _LEAST_S))))
         for run in runs:
             _complain(run, real.size)

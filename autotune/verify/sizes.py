@@ -22,11 +22,12 @@ _RAGGED_ELEMENTS = 1 << 17
 _REMAINDERS = {1: 128, 2: 64, 3: 32}
 """How many values of each number are tried in a row, at least, by the launch's dimensions."""
 _MAX_REMAINDERS = 512
-_PAST_A_GROUP = 12
+_PAST_A_GROUP, _CORNERS = 12, 256
+_ALIGNMENTS = (0, 2, 4, 8, 16, 32, 64, 128, 255)
 _MAX_BUILDS = 8
 _TOTALS = [(1 << bits) * 17 // 16 for bits in range(12, 25, 2)]
 """Past the end of a 16-bit index, and of a 24-bit or a float one."""
-_LENGTHS = [(1 << bits) * 17 // 16 for bits in (8, 12, 14, 16)]
+_LENGTHS = [(1 << bits) * 17 // 16 + 3 for bits in (8, 12, 14, 16)]
 
 
 class Sizes:
@@ -129,14 +130,13 @@ class Sizes:
         return len({planner.options(size, self._config) for size in sizes}) > _MAX_BUILDS
 
     def remainders(self, name: str, around: Size, free: list[str]) -> Iterator[Size]:
-        """Every value of one number up to twice a work item's share, and some past a whole group.
+        """Every value of one number up to a work group's share, and some past that.
 
         The other `free` numbers are small and vary, so that their remainders meet in many ways.
         """
         item, group = self.periods(name)
-        count = min(
-            max(_REMAINDERS[len(self._planner.spec.global_size)], 2 * item), _MAX_REMAINDERS
-        )
+        least = _REMAINDERS[len(self._planner.spec.global_size)]
+        count = min(max(least, 2 * item, min(group, _CORNERS)), _MAX_REMAINDERS)
         values = self.valid(around, name, 1)
         values = [value for value in values if value <= count] or values[:1]
         rng = Random(name)
@@ -151,6 +151,22 @@ class Sizes:
             if value <= count or self.elements(size) <= _RAGGED_ELEMENTS:
                 yield size
 
+    def corners(self, around: Size, free: list[str]) -> Iterator[Size]:
+        """The ways in which a last work group is cut in several dimensions: all, or a sample."""
+        groups = {name: group for name in free if (group := self.periods(name)[1]) > 1}
+        count = math.prod(groups.values()) * (len(groups) > 1)
+        for at in Random(0).sample(range(count), count if count <= _CORNERS else _CORNERS // 4):
+            cuts = np.unravel_index(at, [*groups.values()])
+            wishes = {n: g + int(cut) for (n, g), cut in zip(groups.items(), cuts, strict=True)}
+            size = self.near(dict.fromkeys(free, 3) | wishes, around)
+            if self.elements(size) <= _RAGGED_ELEMENTS:
+                yield size
+
+    def alignments(self, name: str, around: Size) -> Iterator[Size]:
+        """One number as a multiple of each power of two, which a fast path may ask for."""
+        whole = int(around[name]) // 256 * 256
+        return (self.near({name: whole + rest}, around) for rest in _ALIGNMENTS if whole)
+
     def neighbours(self, name: str, around: Size) -> list[int]:
         """The few valid values next to the tuned one, for a number that is compiled in."""
         tuned = self.numbers[name]
@@ -161,9 +177,9 @@ class Sizes:
     def longer(self, name: str, free: list[str]) -> Iterator[Size]:
         """One number ever larger, and the others small."""
         small = self.near({other: 3 for other in free if other != name}, self.ragged())
-        for length in sorted({*_LENGTHS, 2 * self.numbers[name] + 1}):
-            if length > self.numbers[name]:
-                yield self.near({name: length + 1}, small)
+        for length in sorted({*_LENGTHS, 2 * self.numbers[name] + 3}):
+            if length <= _LENGTHS[-1] or len(free) > 1:
+                yield self.near({name: length}, small)
 
     def larger(self, free: list[str]) -> Iterator[Size]:
         """The tuned size in ever larger, ragged versions."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotune.backend.bench.compare import Array
-from autotune.model.plan import Slot
+from autotune.model.plan import OUTPUTS, Slot
 from autotune.spec.model import Arg
 from autotune.verify.problem import Problem
 
@@ -16,6 +17,7 @@ Rng = np.random.Generator
 Draw = Callable[[Array, Rng], Any]
 """From the usual values of an array to others."""
 _TIES = "with many ties"
+_PLAIN = "with zeros", "all negative", "all zero", "up to 10", "of either sign", "from 0 to 2^8"
 _ALONE = 4
 """So many arrays of a kind are also varied one at a time."""
 _MAGNITUDES = {2: (3, 1e-2), 4: (30, 1e-25), 8: (250, 1e-200)}
@@ -29,6 +31,8 @@ class Variant(NamedTuple):
     changes: Callable[[], dict[str, Any]]
     """As `Problem.varied` takes them."""
     mend: str
+    plain: bool = True
+    """Whether such data is so common that users must hear if the baseline is wrong on it."""
 
 
 def _with_zeros(usual: Array, rng: Rng) -> Any:
@@ -44,12 +48,16 @@ def _scaled(factor: float) -> Draw:
     return lambda usual, rng: usual.astype(float) * factor
 
 
+def _filled(value: float) -> Draw:
+    return lambda usual, rng: np.full_like(usual, value)
+
+
 _FLOATS: dict[str, Draw] = {
     "with zeros": _with_zeros,
     "all negative": lambda usual, rng: -np.abs(usual),
     "of all magnitudes": _any_float,
     "all positive": lambda usual, rng: np.abs(usual),
-    "all zero": lambda usual, rng: np.zeros_like(usual),
+    "all zero": _filled(0),
     _TIES: lambda usual, rng: np.round(usual * 5) / 2,
     **{f"up to {factor:g}": _scaled(factor) for factor in (10, 200, 1e-3, 1e-7, 1e5, 1e10)},
     "far below zero": lambda usual, rng: -1e4 * np.abs(usual, dtype=float) ** 0.1,
@@ -72,31 +80,47 @@ def _extremes(usual: Array, rng: Rng) -> Array:
     return rng.choice(np.array([info.min, info.min + 1, 0, 1, info.max], usual.dtype), usual.shape)
 
 
+def _near_powers(usual: Array, rng: Rng) -> Array:
+    bits = int(np.iinfo(usual.dtype).max).bit_length()
+    powers = np.ones_like(usual) << rng.integers(1, bits, usual.shape, usual.dtype)
+    return np.asarray(powers - 1 + rng.integers(3, size=usual.shape, dtype=usual.dtype))
+
+
 _INTEGERS: dict[str, Draw] = {
     "with zeros": _with_zeros,
     "of either sign": _between(-100, 100),
     "of the type's whole range": _between(-np.inf, np.inf),
     "with many equal values": _between(0, 2),
-    "all zero": lambda usual, rng: np.zeros_like(usual),
+    "all zero": _filled(0),
     "all negative": _between(-100, 0),
     **{f"from 0 to 2^{bits}": _between(0, 2**bits - 1) for bits in (8, 15, 16, 26, 40)},
     "at the type's extremes": _extremes,
+    "next to powers of two": _near_powers,
 }
 
 
-def _inside(low: float, high: float) -> Draw:
+def _last(high: float, dtype: np.dtype[Any]) -> Any:
+    """The largest value in a range."""
+    return np.nextafter(dtype.type(high), -np.inf) if dtype.kind == "f" else int(high) - 1
+
+
+def _ends(low: float, high: float) -> Draw:
     """A range's ends, and the plain numbers within it, all of them often."""
 
     def draw(usual: Array, rng: Rng) -> Array:
-        kind = usual.dtype.type
-        last = np.nextafter(kind(high), kind(low)) if usual.dtype.kind == "f" else int(high) - 1
-        values = np.array([low, last, *(v for v in (-1, 0, 1) if low <= v < high)], usual.dtype)
+        plain = (v for v in (-1, 0, 1) if low <= v < high)
+        values = np.array([low, _last(high, usual.dtype), *plain], usual.dtype)
         return np.where(rng.random(usual.shape) < 0.5, rng.choice(values, usual.shape), usual)
 
     return draw
 
 
-def _of_arrays(problem: Problem, label: str, draws: dict[str, Draw], mend: str) -> Variant:
+def _halves(low: float, high: float) -> Draw:
+    first, last = math.ceil(2 * low), math.ceil(2 * high) - 1
+    return lambda usual, rng: np.clip(np.round(2 * usual.astype(float)), first, last) / 2
+
+
+def _of_arrays(problem: Problem, label: str, draws: dict[str, Draw], ranged: bool) -> Variant:
     def changes() -> dict[str, Any]:
         rng, arrays = np.random.default_rng(len(label)), {}
         for name, draw in draws.items():
@@ -106,51 +130,80 @@ def _of_arrays(problem: Problem, label: str, draws: dict[str, Draw], mend: str) 
             arrays[name] = np.where(np.isfinite(values), values, usual)
         return {"arrays": arrays, "exact_ties": label == _TIES}
 
-    return Variant(f"with {', '.join(draws)} {label}", tuple(draws), changes, mend)
-
-
-def _of_kind(problem: Problem, names: Sequence[str], draws: dict[str, Draw]) -> Iterator[Variant]:
-    for at, (label, draw) in enumerate(draws.items() if names else ()):
-        for some in [names, *([name] for name in names[:_ALONE] if at < 3 and len(names) > 1)]:
-            mend = f"give {' and '.join(some)} a 'range', such as [0, 1], or a 'file'"
-            yield _of_arrays(problem, label, dict.fromkeys(some, draw), mend)
+    example = [0, 1] if problem.sample.inputs[min(draws)].dtype.kind == "f" else [1, 101]
+    mend = f"give {' and '.join(draws)} a 'range', such as {example}, or a 'file'"
+    mend = "narrow the 'range'" if ranged else mend
+    return Variant(f"with {', '.join(draws)} {label}", (*draws,), changes, mend, label in _PLAIN)
 
 
 def _of_scalar(arg: Arg, slot: Slot, bounds: Sequence[float]) -> Iterator[Variant]:
     own, dtype = np.array(slot.value, slot.dtype), np.dtype(slot.dtype)
     first = own.flat[0].item()
     if dtype.kind == "f":
-        values = [1.7 * first + 0.3, -first, 0, 1, -1, first / 64, 40 * first]
+        values = [1.7 * first + 0.3, -first, 0, 1, -1, first / 64, 2.5, -3, 40 * first]
+        far = [1e-4, 300]
         low, high = bounds or (float(np.finfo(dtype).min), float(np.finfo(dtype).max))
     else:
-        values = [first - 1, first + 1, 2 * first, 2 * first + 1, 0, 1, 2, 3, 7, -first, 100]
+        values = [first - 1, first + 1, 2 * first, 2 * first + 1, 0, 1, 2, 3, 7, -first]
+        far = [40, 100, 200, 1000, 40_000, 70_000, 2**24 + 1, 2**31 + 1, 2**32 + 1]
         low, high = bounds or (np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
     mend = f"give {arg.name} a 'range', such as [{first:g}, {first + 1:g}]"
-    values += [low, (low + high) // 2, high - 1] if bounds else []
-    for value in dict.fromkeys(v for v in values if low <= v < high and v != first):
+    values += [low, dtype.type((low + high) / 2), _last(high, dtype)] if bounds else []
+    for value in dict.fromkeys(v for v in values + far if low <= v < high and v != first):
         changes = {"scalars": {arg.name: np.full_like(own, value).tolist()}}
-        yield Variant(f"with {arg.name}={value:g}", (arg.name,), changes.copy, mend)
+        yield Variant(
+            f"with {arg.name}={value:g}", (arg.name,), changes.copy, mend, value in values
+        )
+
+
+def _bounds(problem: Problem, arg: Arg) -> list[float]:
+    return [float(part(problem.planner.scope(problem.size, {}))) for part in arg.range]
+
+
+def _random(problem: Problem, kinds: str) -> dict[str, list[float]]:
+    """The arrays whose data is ours to choose, each with its range, if it has one."""
+    inputs, given = problem.sample.inputs, problem.sample.given
+    return {
+        arg.name: _bounds(problem, arg)
+        for arg in problem.planner.spec.args
+        if arg.name in inputs.keys() - given and inputs[arg.name].dtype.kind in kinds
+        if not (arg.file or arg.fill)
+    }
 
 
 def variants(problem: Problem) -> Iterator[Variant]:
     """None goes against what the spec says of its data."""
-    planner, free = problem.planner, dict[str, list[str]](f=[], i=[])
-    scope = planner.scope(problem.size, {})
-    for arg, slot in zip(planner.spec.args, problem.sample.slots, strict=True):
-        bounds = [float(part(scope)) for part in arg.range]
+    for kinds, draws in ("f", _FLOATS), ("iu", _INTEGERS):
+        arrays = _random(problem, kinds)
+        free = [name for name, bounds in arrays.items() if not bounds]
+        for name in sorted(arrays.keys() - {*free}):
+            yield _of_arrays(
+                problem, "at the ends of its range", {name: _ends(*arrays[name])}, True
+            )
+        if ties := {
+            n: _halves(*b) for n, b in arrays.items() if b and kinds == "f" and b[1] - b[0] >= 1
+        }:
+            yield _of_arrays(problem, _TIES, ties | dict.fromkeys(free, draws[_TIES]), True)
+        for at, (label, draw) in enumerate(draws.items() if free else ()):
+            for some in [free, *([name] for name in free[:_ALONE] if at < 3 and len(free) > 1)]:
+                yield _of_arrays(problem, label, dict.fromkeys(some, draw), False)
+    for arg, slot in zip(problem.planner.spec.args, problem.sample.slots, strict=True):
         if arg.may_be_overridden:
-            yield from _of_scalar(arg, slot, bounds)
-        elif (
-            arg.name not in problem.sample.inputs
-            or arg.name in problem.sample.given
-            or arg.file
-            or arg.fill
-        ):
-            continue
-        elif bounds:
-            draws = {arg.name: _inside(*bounds)}
-            yield _of_arrays(problem, "at the ends of its range", draws, "narrow that 'range'")
-        else:
-            free["f" if slot.dtype.startswith("float") else "i"].append(arg.name)
-    yield from _of_kind(problem, free["f"], _FLOATS)
-    yield from _of_kind(problem, free["i"], _INTEGERS)
+            yield from _of_scalar(arg, slot, _bounds(problem, arg))
+
+
+def flat(problem: Problem) -> Iterator[Variant]:
+    """One value all over, for the real size: that is where a narrow counter or sum overflows."""
+    inputs, integers = problem.sample.inputs, _random(problem, "iu")
+    if integers or any(
+        "int" in slot.dtype for slot in problem.sample.slots if slot.role in OUTPUTS
+    ):
+        arrays = _random(problem, "fiu")
+        least = {n: _filled(b[0] if b else 0) for n, b in arrays.items()}
+        most = {
+            n: _filled(int(b[1]) - 1 if b else np.iinfo(inputs[n].dtype).max)
+            for n, b in integers.items()
+        }
+        for label, draws in ("of one value", least), ("all at the largest", most):
+            if draws:
+                yield _of_arrays(problem, label, draws, all(arrays[name] for name in draws))
