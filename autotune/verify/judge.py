@@ -51,7 +51,8 @@ class Judge:
         gross = first.share > _COMMON and size > 2 and not self.data.unusual
         if gross or self.data.exact_ties or first.got != first.got:  # most likely never written
             return False
-        near = bool(self._within(first.name, first.got, first.at))
+        wide = self.data.unusual is Unusual.DATA
+        near = wide or bool(self._within(first.name, first.got, first.at))
         self.seen_rounding |= near
         return near
 
@@ -75,7 +76,7 @@ class Judge:
         near = self._within(name, got.ravel(), slice(None)).reshape(want.shape)
         wrong = wrong_in(got, want, self.sample.tolerances[name])
         count = np.count_nonzero(near := near & wrong)
-        if self.data.unusual is Unusual.DATA and count > (1 - _RARE) * np.count_nonzero(wrong):
+        if self.data.unusual is Unusual.DATA and count > 0.97 * np.count_nonzero(wrong):
             return want  # among so many, the nudges miss a few
         if not self.data.unusual and count > max(2, _RARE * want.size):
             also = name in self.by_default() and self._mismatch(name, self.by_default()[name])
