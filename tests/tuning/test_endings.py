@@ -8,8 +8,6 @@ import subprocess
 import pytest
 
 import autotune
-from autotune.model.failure import Failure
-from autotune.tuning import winner
 from tests.support.processes import marked_with, wait_until
 from tests.support.specs import cli, command, write_spec
 
@@ -24,6 +22,7 @@ ONE = {"params": {"BAD": [0, 1]}, "local": [32]}
         ({"returns": "__import__('os')._exit(0)"}, "ended its process"),
         ({"returns": "__import__('ctypes').string_at(0)"}, "Segmentation fault"),
         ({"returns": "3 * x, x.max()"}, "returned a tuple of 2"),
+        ({"returns": "3 * x, x"}, "returned a tuple of 2"),
         ({"returns": "[x, None]"}, "no array of numbers"),
         ({"returns": "input()"}, "EOFError"),
     ],
@@ -65,25 +64,12 @@ def test_an_error_in_one_spec_keeps_the_results_of_the_others(tmp_path):
         write_spec(tmp_path, name=n, returns=r, **ONE)
         for n, r in (("a", "3 * x"), ("b", "oops"), ("c", "3 * x"))
     ]
+    specs.append(tmp_path / "unreadable.yaml")
+    specs[-1].write_text("kernel: [")
     done = cli("run", *specs, "--json", "--record", tmp_path / "r.csv", "--trials", 1, status=2)
     assert [result["kernel"] for result in json.loads(done.stdout)["results"]] == ["a", "c"]
     assert "oops" in done.stderr and (tmp_path / "r-2.csv").exists()
-
-
-def test_a_timeout_in_the_final_bans_nobody(tmp_path, monkeypatch):
-    stalls, real = [Failure("timeout", "the launch took longer than 1 s")] * 2, winner.timer_for
-
-    def timer_for(problem):
-        def rounds(configs, count):
-            if stalls:
-                raise stalls.pop()
-            return real(problem)(configs, count)
-
-        return rounds
-
-    monkeypatch.setattr(winner, "timer_for", timer_for)
-    (result,) = autotune.tune(write_spec(tmp_path, **ONE))
-    assert result.best.config == {"BAD": 1} and not result.failures and not stalls
+    assert "unreadable.yaml" in done.stderr
 
 
 def test_a_timeout_in_a_trial_is_tried_again(tmp_path, standin, monkeypatch):

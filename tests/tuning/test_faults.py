@@ -18,7 +18,7 @@ LARGE = (
 @pytest.mark.parametrize(
     ("name", "n"), [*((name, 20011) for name in FAULTS), *((name, 300007) for name in LARGE)]
 )
-def test_a_faulty_config_is_never_crowned(tmp_path, name, n):
+def test_a_faulty_config_never_wins(tmp_path, name, n):
     """Large arrays are compared on the device, and small ones on the host."""
     body, status, message, keys = FAULTS[name]
     (result,) = autotune.tune(write_spec(tmp_path, body, **keys), {"n": n}, strategy="exhaustive")
@@ -189,12 +189,12 @@ def test_a_reference_that_is_nan_for_negative_inputs_still_checks(tmp_path):
         autotune.tune(write_spec(tmp_path, returns="x * np.nan"))
 
 
-def test_an_overrun_that_only_padding_shows_still_costs_its_family_the_crown(tmp_path):
+def test_an_overrun_that_only_padding_shows_still_costs_its_family_the_win(tmp_path):
     spec = write_spec(tmp_path, "if (BAD || i < n) y[i] = triple(x[min(i, n - 1)]);")
     assert autotune.tune(spec)[0].best.config["BAD"] == 0
 
 
-def test_nothing_is_crowned_when_every_config_races(tmp_path):
+def test_nothing_wins_when_every_config_races(tmp_path):
     spec = write_spec(tmp_path, FAULTS["race"][0], params={"BAD": [1], "LOCAL_X": [8, 32]})
     assert "data race" in cli("run", spec, status=1).stdout
 

@@ -150,7 +150,7 @@ def test_non_uniform_groups_are_tried_only_where_they_exist(tmp_path, device):
     planner = Planner(spec, device._replace(nonuniform="-cl-std=CL2.0"))
     launch = planner.plan(size, config)
     assert not planner.broken_rule(size, config)
-    assert (launch.global_size, launch.local_size, launch.options[-1]) == (
+    assert (*launch.steps[0][2:], launch.options[-1]) == (
         (100,),
         (32,),
         "-cl-std=CL2.0",

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 import autotune
 from autotune.db import merge, store
 from autotune.db.format import Coverage
+from autotune.model.failure import Failure, Status
 from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
-from autotune.verify import recheck
+from autotune.verify.problem import Problem
 from autotune.verify.sizes import Sizes
 from tests.support import drivers
 from tests.support.specs import ARGS, checked_entry, cli, sheet, write_spec
@@ -27,10 +28,32 @@ def tune(tmp_path, body, **keys):
     return spec, autotune.tune(spec)[0]
 
 
-@pytest.mark.parametrize("wrong", ["n % 4 == 2", "n % 32 == 21", "n % 128 == 77", "i > 65535"])
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        "n % 4 == 2",
+        "n % 32 == 21",
+        "n % 128 == 77",
+        "i > 65535",
+        "n > 512 && n % 16 == 4",
+        "n > 512 && n % 256 == 255",
+        "n > 999 && i >= (n & ~3) && x[i] == 0",
+        "i >= (n & ~3) && y[i] > 1e30f",
+    ],
+)
 def test_a_config_that_fails_somewhere_wins_but_is_not_lent(tmp_path, wrong):
     _, result = tune(tmp_path, f"if (i < n) y[i] = triple(x[i]) + (BAD && {wrong});")
     assert (result.best.config, result.lend) == ({"BAD": 1}, {"BAD": 0})
+    assert result.notes[0].startswith("not lent: BAD=1 fails at n=")
+
+
+def test_every_corner_of_a_small_tile_is_probed(tmp_path, device):
+    grid = {"shape": ["m", "n"]}
+    keys = {"args": [Y | grid, X | grid, N], "global": ["n", "m"], "local": [16, 8]}
+    spec = read_spec(write_spec(tmp_path, sizes=[{"m": 128, "n": 128}], params={}, **keys))
+    sizes = Sizes(Planner(spec, device), spec.sizes[0], {})
+    corners = {(s["m"] % 8, s["n"] % 16) for s in sizes.corners(sizes.ragged(), ["m", "n"])}
+    assert len(corners) == 128
 
 
 @pytest.mark.parametrize(("limit", "found"), [(5000, ("default", 0)), (20_000, ("size", 1))])
@@ -101,10 +124,10 @@ def test_a_timeout_is_not_remembered_as_wrong(tmp_path, db, device, monkeypatch)
     )
 
     def stall(*_, **__):
-        raise recheck.Failure("timeout", "the launch took longer than 1 s")
+        raise Failure(Status.TIMEOUT, "the launch took longer than 1 s")
 
     with monkeypatch.context() as patch:
-        patch.setattr(recheck.Problem, "check", stall)
+        patch.setattr(Problem, "check", stall)
         assert autotune.lookup(spec, device, {"n": 100}).match == "default"
     assert autotune.lookup(spec, device, {"n": 100}).match == "driver"
 

@@ -75,6 +75,22 @@ def test_it_tunes(tmp_path, name):
     assert result.sanitizer.startswith("clean")
 
 
+OTHER_ORDER = {
+    "a phase": ("cos(fma(6.3f, v, w))", "cos(6.3f * v + w)", "np.cos(6.3 * x + x[::-1])"),
+    "a product": ("0.125f * (v * w)", "0.125f * v * w", "0.125 * x * x[::-1]"),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_ORDER)
+def test_another_order_of_operations_survives_wider_data(tmp_path, name):
+    other, plain, returns = OTHER_ORDER[name]
+    body = f"""if (i >= n) return; float v = x[i], w = x[n - 1 - i];
+        for (volatile int t = 0; t < 1 + 9 * !BAD; t++) y[i] = BAD ? {other} : {plain};"""
+    source = kernel(body, before="#pragma OPENCL FP_CONTRACT OFF\n")
+    (result,) = autotune.tune(write_spec(tmp_path, source=source, returns=returns))
+    assert result.best.config["BAD"] == result.lend["BAD"] == 1 and not result.failures
+
+
 def test_a_race_beside_a_float_add_is_still_one(tmp_path):
     source = kernel(IN_TWO_STEPS % "", before=ATOMICS)
     (result,) = autotune.tune(write_spec(tmp_path, source=source, params={}, local=[32], **SUM))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autotune
+from autotune.db import store
 from autotune.verify import oclgrind
 from tests.support.faults import FAULTS
 from tests.support.specs import ARGS, TEMPLATE, write_spec
@@ -34,6 +35,33 @@ def integer(*parts, **keys):
 DIVISOR = {"extra": ", int d", "takes": "x, d", "more": [{"name": "d", "dtype": "int", "value": 4}]}
 SHIFT = ("v >> 2", "v / d", "np.trunc(x / d)")
 POLYNOMIAL = ("v * (1 - v * v / 6 * (1 - v * v / 20 * (1 - v * v / 42)))", "sin(v)", "np.sin(x)")
+SLOPE = DIVISOR | {"extra": ", float d", "more": [{"name": "d", "dtype": "float", "value": 0.01}]}
+STALE = """local float seen[33]; int l = get_local_id(0); seen[l + 1] = 0;
+    if (!BAD && !l) seen[0] = 0;
+    barrier(CLK_LOCAL_MEM_FENCE); if (i < n) y[i] = triple(x[i]) + 1e-30f * seen[l];"""
+COUNTING = {
+    "source": """kernel void scale(global int *y, global const uchar *x, int n) {
+        int all = 0;
+        for (volatile int t = 0; t < 1 + 9 * !BAD; t++)
+            for (int i = all = 0; i < n; i++) all += x[i] == 0;
+        y[0] = BAD ? all & 0x1ffff : all;
+    }""",
+    "args": [Y | {"dtype": "int", "shape": [1]}, X | {"dtype": "uchar"}, N],
+    "returns": "(x == 0).sum()",
+    "sizes": [{"n": 200_000}],
+    "global": [1],
+    "local": [1],
+}
+FAR_RACE = {
+    "source": """kernel void scale(global int *y, global const float *x, int n) {
+        int i = get_global_id(0), at = i / 256 % 50; if (i >= n || i % 256) return;
+        if (BAD) y[at] += 1; else { for (volatile int t = 0; t < 3000; t++); atomic_inc(y + at); }
+    }""",
+    "args": [Y | {"role": "inout", "dtype": "int", "shape": [50], "fill": 0}, X, N],
+    "returns": "np.bincount(np.arange(len(x))[::256] // 256 % 50, minlength=50)",
+    "sizes": [{"n": 25_600}],
+    "local": [256],
+}
 WRONG = {
     "fmax over its output": (elementwise("fmax(y[i], v)", "v", "x"), "held before"),
     "fmin over its output": (elementwise("fmin(y[i], v)", "v", "x"), "held before"),
@@ -50,6 +78,27 @@ WRONG = {
     ),
     "another scalar": (integer(*SHIFT, x={"range": [0, 99]}, **DIVISOR), "give d a 'range'"),
     "the end of a range": (integer("v % 99999999", "v", "x", x={"range": [0, 10**8]}), "ends"),
+    "ties in a range": (
+        elementwise("round(v)", "rint(v)", "np.rint(x)", x={"range": [0, 255]}),
+        "ties",
+    ),
+    "next to a power of two": (
+        integer(
+            "ilogb((float)max(v, 1))", "31 - clz(max(v, 1))", "np.frexp(x.clip(1) * 1.0)[1] - 1"
+        ),
+        "give x a 'range', such as [1, 101]",
+    ),
+    "a scalar beyond a byte": (integer("v / (char)d", "v / d", SHIFT[2], **DIVISOR), "with d=200"),
+    "a slope over one": (
+        elementwise("fmax(v, d * v)", "v > 0 ? v : d * v", "np.where(x > 0, x, d * x)", **SLOPE),
+        "with d=2.5",
+    ),
+    "a narrow counter": (COUNTING, "with x of one value at n=200000"),
+    "local memory that it has not written": (
+        {"source": TEMPLATE % STALE, "local": [32]},
+        "local memory held before",
+    ),
+    "a race between far groups": (FAR_RACE, "data race"),
 }
 
 
@@ -78,6 +127,19 @@ def test_wider_data_never_goes_against_the_spec(tmp_path, narrowed):
 def test_wider_data_counts_only_where_the_baseline_is_right(tmp_path):
     result = tune(tmp_path, **elementwise(POLYNOMIAL[0], POLYNOMIAL[0], "np.sin(x)"))
     assert result.best.config["BAD"] == 1
+    assert "the baseline is wrong with x up to 10" in result.notes[0]
+
+
+def test_a_scalar_that_the_default_gets_wrong_is_not_vouched_for(tmp_path, db):
+    keys = elementwise("0", "fabs(d) * v", "d * x", params={"BAD": [0]}, **SLOPE)
+    assert "the baseline is wrong with d=-0.01" in tune(tmp_path, **keys).notes[0]
+    assert store.read_all(db)[0].entries[0].scalars == ()
+
+
+def test_a_range_of_one_integer_is_pointed_out(tmp_path):
+    assert (
+        "x is 0 all over" in tune(tmp_path, **integer("0", "v", "x", x={"range": [0, 1]})).notes[0]
+    )
 
 
 def test_a_scalar_s_range_is_kept_to(tmp_path, queue):
