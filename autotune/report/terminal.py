@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from autotune.model.failure import Status
 from autotune.model.trial import Trial, show
 
 if TYPE_CHECKING:
@@ -16,9 +17,7 @@ if TYPE_CHECKING:
 
 
 class ProgressLine:
-    """One line on standard error that is rewritten in a terminal, and repeated now and then in a
-    log.
-    """
+    """One line on standard error: rewritten in a terminal, and repeated now and then in a log."""
 
     def __init__(self) -> None:
         self._live = sys.stderr.isatty()
@@ -31,11 +30,10 @@ class ProgressLine:
         if step == last_step and time.monotonic() - last_time < (0.1 if self._live else 3.0):
             return
         self._last[title] = step, time.monotonic()
-        failed = sum(trial.status != "correct" for trial in trials)
+        failed = sum(trial.status != Status.CORRECT for trial in trials)
         counts = f", {len(trials)} trials, {failed} failed" * bool(trials)
-        line = (
-            f"{step}{counts}" + (f", best {duration(best_ms)}" if best_ms else "") + f" [{title}]"
-        )
+        best = f", best {duration(best_ms)}" if best_ms else ""
+        line = f"{step}{counts}{best} [{title}]"
         width = shutil.get_terminal_size().columns - 1
         sys.stderr.write(f"\r{line[:width]}\x1b[K" if self._live else line + "\n")
         sys.stderr.flush()
@@ -46,13 +44,8 @@ class ProgressLine:
 
 
 def duration(ms: float) -> str:
-    return (
-        f"{ms / 1e3:.3g} s"
-        if ms >= 999.5
-        else f"{ms:.3g} ms"
-        if ms >= 0.1
-        else f"{ms * 1e3:.3g} us"
-    )
+    unit, scale = ("s", 1e-3) if ms >= 999.5 else ("ms", 1) if ms >= 0.1 else ("us", 1e3)
+    return f"{ms * scale:.3g} {unit}"
 
 
 def rate(number: float) -> str:
@@ -74,12 +67,9 @@ def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
     hanging = "\n" + indent + " " * sum(widths[:-1])
-    return "\n".join(
-        (
-            indent + "".join(map(str.ljust, row[:-1], widths)) + row[-1].replace("\n", hanging)
-        ).rstrip()
-        for row in cells
-    )
+    starts = (indent + "".join(map(str.ljust, row[:-1], widths)) for row in cells)
+    ends = (row[-1].replace("\n", hanging) for row in cells)
+    return "\n".join((start + end).rstrip() for start, end in zip(starts, ends, strict=True))
 
 
 def section(title: str, rows: Iterable[tuple[str, object]]) -> str:
@@ -96,21 +86,16 @@ def device_rows(device: Device) -> list[tuple[str, object]]:
 def gain(speedup: float, interval: Sequence[float], baseline_ms: float) -> str:
     if speedup == 1.0:
         return f"1.0x: nothing beat the baseline ({duration(baseline_ms)}) beyond noise"
-    return (
-        f"{speedup:.2f}x ({interval[0]:.2f} to {interval[1]:.2f}) over the baseline's "
-        f"{duration(baseline_ms)}"
-    )
+    low, high = interval
+    return f"{speedup:.2f}x ({low:.2f} to {high:.2f}) over the baseline's {duration(baseline_ms)}"
 
 
 def summary(result: Result) -> str:
     rows = device_rows(result.device)
     if result.best and result.baseline:
         rates = ((result.gbs, "GB/s"), (result.gflops, "GFLOP/s"))
-        overhead = (
-            f", plus {duration(result.overhead_ms)} of driver overhead"
-            if result.overhead_ms is not None
-            else ""
-        )
+        overhead = f", plus {duration(result.overhead_ms or 0)} of driver overhead"
+        overhead *= result.overhead_ms is not None
         lend = "none is lent" if result.lend is None else show(result.lend)
         rows += [
             ("best", show(result.best.config)),
@@ -123,12 +108,10 @@ def summary(result: Result) -> str:
     else:
         rows.append(("best", "none: no config was correct"))
     earlier = f" ({result.resumed} from earlier runs)" * bool(result.resumed)
-    rows.append(
-        ("trials", f"{len(result.trials)}{earlier} in {result.seconds:.1f} s; {result.stopped}")
-    )
-    rows.append(
-        ("failures", ", ".join(f"{n} {status}" for status, n in result.failures.items()) or "none")
-    )
+    rows += [
+        ("trials", f"{len(result.trials)}{earlier} in {result.seconds:.1f} s; {result.stopped}"),
+        ("failures", ", ".join(f"{n} {status}" for status, n in result.failures.items()) or "none"),
+    ]
     for status in result.failures:
         first = next(trial for trial in result.trials if trial.status == status)
         lines = [headline(first.message)] if result.best else first.message.splitlines()[:30]

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from autotune.backend.connection import Connection, Pool
@@ -50,9 +51,8 @@ class _Lane:
         return len(self.waiting) + len(self.building) + len(self.ready) + len(self.running)
 
     def futures(self) -> list[Future[Any]]:
-        return [future for future, _ in self.building.values()] + [
-            future for future, _ in self.running
-        ][:1]
+        building: list[Future[Any]] = [future for future, _ in self.building.values()]
+        return building + [future for future, _ in islice(self.running, 1)]
 
     def advance(self) -> None:
         for key in [key for key, (future, _) in self.building.items() if future.done()]:
@@ -74,11 +74,8 @@ class _Lane:
         orders, self.waiting = self.waiting, []
         connection = self.connection
         each_local = connection.device.profile.compiles_each_group
-        alone = (
-            len(orders) == 1
-            and not self.load
-            and (connection.device.is_cpu or not connection.builds)
-        )
+        idle = not self.load and (connection.device.is_cpu or not connection.builds)
+        alone = idle and len(orders) == 1
         if each_local and not alone:
             self._owner.on_launch([order.config for order in orders])
         for order in orders:
@@ -92,9 +89,8 @@ class _Lane:
                 self.building[key][1].append(order)
             else:
                 order.since = time.perf_counter()
-                future = connection.submit(
-                    Build(order.task, share=True), None, Pool.BUILD, launch=_PRECOMPILE_S
-                )
+                request = Build(order.task, share=True)
+                future = connection.submit(request, None, Pool.BUILD, launch=_PRECOMPILE_S)
                 self.building[key] = future, [order]
 
     def _built(self, future: Future[Built], orders: list[_Order]) -> None:
@@ -186,10 +182,7 @@ class DeviceEvaluator:
         if trial.time_ms:
             self.best_ms = min(self.best_ms or trial.time_ms, trial.time_ms)
             if not self._anchor or trial.time_ms * _NEW_ANCHOR < self._anchor[1]:
-                self._anchor = (
-                    self.problem.task(trial.config),
-                    trial.time_ms,
-                )
+                self._anchor = self.problem.task(trial.config), trial.time_ms
 
     def start(self, connection: Connection, task: Task) -> Future[Checked]:
         anchor = self._anchor and Anchor(*self._anchor, self.best_ms or 0.0)
@@ -231,9 +224,6 @@ class DeviceEvaluator:
 
 def _cost(lane: _Lane, task: Task) -> tuple[bool, int]:
     """A GPU that has the build, or is making it, is the cheapest; else the least busy device."""
-    known = (
-        task.build in lane.connection.builds
-        or task.build in lane.building
-        or any(o.task.build == task.build for o in lane.waiting)
-    )
+    known = any(task.build in builds for builds in (lane.connection.builds, lane.building))
+    known = known or any(order.task.build == task.build for order in lane.waiting)
     return lane.connection.device.is_cpu or not known, lane.load

@@ -19,7 +19,7 @@ from autotune.verify.problem import Problem
 
 _CPU_SEARCH_S, _GPU_SEARCH_S = 30.0, 18.0
 """The default length of a search, unless slow launches or builds call for more."""
-_MAX_DEFAULT_S = 600.0
+_MOST_S = 600.0
 _SAME_FAILURES = 8
 _MAX_BUILDS = 1000
 _FOREIGN_LEADERS = 20
@@ -127,9 +127,7 @@ class Exploration:
             return self._evaluator.elapsed() + end - time.monotonic() - 3 * self._launch_s
         if settings.trials or settings.strategy == "exhaustive":
             return None
-        needed = min(
-            max(50 * self._launch_s, 40 * self._build_s / connection.builders), _MAX_DEFAULT_S
-        )
+        needed = min(max(50 * self._launch_s, 40 * self._build_s / connection.builders), _MOST_S)
         return max(_CPU_SEARCH_S if connection.device.is_cpu else _GPU_SEARCH_S, needed)
 
     def _search(
@@ -141,15 +139,14 @@ class Exploration:
         builds = space.one_per_build(_MAX_BUILDS)
         inherited = builds if len(connection.builds) > self._spent else []  # from an earlier size
         left = settings.trials and max(0, settings.trials - self._spent)
+        built = [config for config in inherited if problem.task(config).build in connection.builds]
         search = Search(
             space,
             self._evaluator,
             Budget(settings.strategy, left, self._seconds(end), settings.seed),
             earlier=list(self.trials),
             warm_starts=warm_starts,
-            built=[
-                config for config in inherited if problem.task(config).build in connection.builds
-            ],
+            built=built,
             storage=settings.storage,
             name=study_name(problem.planner, problem.size),
             cancelled=self._clock.interrupted,
@@ -158,9 +155,8 @@ class Exploration:
             for _ in steps:
                 if not self._launch_s and self._all_fail_alike(len(builds)):
                     return Stop.SAME_FAILURES
-        self._foreign = sorted(
-            (t for t in search.others() if t.time_ms), key=lambda t: t.time_ms or 0
-        )
+        timed = (trial for trial in search.others() if trial.time_ms)
+        self._foreign = sorted(timed, key=lambda trial: trial.time_ms or 0)[:_FOREIGN_LEADERS]
         self.notes += [OUT_OF_REACH] * search.out_of_reach
         late = search.stopped is Stop.INTERRUPTED and not self._clock.interrupted()
         return Stop.TIME_LIMIT if late else search.stopped
@@ -175,10 +171,8 @@ class Exploration:
 
     def entrants(self) -> list[Trial]:
         """For the final: our trials, and the best of other machines on a shared study."""
-        foreign = self._foreign[:_FOREIGN_LEADERS]
-        return self.trials + [
-            t for t in foreign if key_of(t.config) not in self._places and self._allows(t.config)
-        ]
+        foreign = (trial for trial in self._foreign if key_of(trial.config) not in self._places)
+        return self.trials + [trial for trial in foreign if self._allows(trial.config)]
 
     def disqualify(self, config: Config, failure: Failure) -> None:
         self._journal.add(trial := Trial.failed(config, failure))

@@ -56,12 +56,11 @@ class Families:
         """The search may have tried its family with one local size only."""
         planner, names = self.problem.planner, self.problem.planner.spec.locals
         rest = {name: config[name] or planner.params.get(name, (1,))[0] for name in names}
-        for items in (
-            planner.params.get(names[0], _OTHER_GROUPS)[-len(_OTHER_GROUPS) :] if names else ()
+        groups = planner.params.get(names[0], _OTHER_GROUPS) if names else ()
+        for sibling in (
+            config | rest | {names[0]: items} for items in groups[-len(_OTHER_GROUPS) :]
         ):
-            if not planner.broken_rule(
-                self.problem.size, sibling := config | rest | {names[0]: items}
-            ):
+            if not planner.broken_rule(self.problem.size, sibling):
                 try:
                     self.problem.check(sibling, again=False)
                 except Failure as failure:

@@ -113,42 +113,25 @@ def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
             final_s = min(_FINAL_S, 0.1 * settings.seconds)
             after = min(final_s + _CHECKS_S + problem.seconds, 0.5 * settings.seconds)
             end = time.monotonic() + clock.left() - after
-        search = Exploration(
-            problem, job.connections, journal, settings, partial(job.tell, "searching")
-        )
+        tell = partial(job.tell, "searching")
+        search = Exploration(problem, job.connections, journal, settings, tell)
         first = [default] if stored is None else [default, stored]
         stopped = search.run(space, first, find.warm_starts(planner, job.size, job.roots), end)
 
-        job.tell("final", search.trials, None)
+        job.tell("final", trials := search.trials, None)
         final_s, loan = _HURRIED_FINAL_S if clock.interrupted() else final_s, Loan()
         families = Families(problem, examiner, entrants := search.entrants())
         if winner := choose_winner(families, entrants, default, stored, final_s, search.disqualify):
-            job.tell("trying other sizes", search.trials, winner.outcome.time_ms)
+            job.tell("trying other sizes", trials, winner.outcome.time_ms)
             loan = choose_loan(families, winner.ranking, winner.baseline, journal)
-        if not clock.interrupted():
+        if not (hurried := clock.interrupted()):
             journal.end() if winner else journal.forget()
-            cleared = cleared or (
-                () if winner else examiner.unwritten_zeros(default, search.trials)
-            )
-        result = Result(
-            planner.spec.name,
-            planner.device,
-            job.size,
-            *search.listed(),
-            stopped,
-            settings.strategy,
-        )
+            if not (winner or cleared):
+                cleared = examiner.unwritten_zeros(default, trials)
+        what = planner.spec.name, planner.device, job.size
+        result = Result(*what, *search.listed(), stopped, settings.strategy)
         result.notes.extend([*search.notes, *examiner.notes()])
-        found = Found(
-            job.size,
-            default,
-            search.trials,
-            families.faulty,
-            winner,
-            loan,
-            cleared,
-            clock.interrupted(),
-        )
+        found = Found(job.size, default, trials, families.faulty, winner, loan, cleared, hurried)
         return (_measured(result, problem, winner, loan) if winner else result), found
 
 
@@ -156,11 +139,9 @@ def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
 def pose(job: Job, setup: Setup, default: Config) -> Iterator[Examiner]:
     """The problem to search on, and a second one with other inputs for the winner."""
     clock, size, seed, ended = job.clock, job.size, job.settings.seed, Event()
-    allowed = clock.allow(GRACE_S, PATIENCE_S)
+    make, allowed = partial(make_problem, setup, size, default), clock.allow(GRACE_S, PATIENCE_S)
     try:
-        problem = make_problem(
-            setup, size, default, Data(seed), lambda: clock.interrupted() or allowed(), True
-        )
+        problem = make(Data(seed), lambda: clock.interrupted() or allowed(), resident=True)
     except TooSlowError as error:
         raise Interrupted if clock.interrupted() else error from None
     note_reads(job.planner.spec, setup.functions.files)
@@ -168,9 +149,7 @@ def pose(job: Job, setup: Setup, default: Config) -> Iterator[Examiner]:
     @cache
     def fresh() -> Problem:
         limit = clock.allow(2.0, GRACE_S + 10 * problem.seconds)
-        made = make_problem(
-            setup, size, default, Data(seed + 1000), lambda: ended.is_set() or limit()
-        )
+        made = make(Data(seed + 1000), lambda: ended.is_set() or limit())
         return stack.enter_context(closing(made))
 
     with closing(problem), ExitStack() as stack, ThreadPoolExecutor(2) as background:

@@ -50,21 +50,16 @@ def keep(
         and (entry.spec in ("", place_of(root, spec)) or before.vouches_for(entry))
     )
     new = blank._replace(rejected=tuple(_rejections(planner, root, found, before)))
-    gone = blank._replace(
-        rejected=tuple(r for r in before.rejected if _is_lifted(planner, r, found, before))
-    )
+    lifted = (each for each in before.rejected if _is_lifted(planner, each, found, before))
+    gone = blank._replace(rejected=tuple(lifted))
     result.notes.extend(_notes(spec, found))
     if winner and (spared := _unmeasured(planner, found, winner, old, before)):
         result.notes.append(f"the stored entry stays: {spared}")
     elif winner:
         entry = make_entry(root, spec, found.size, winner.outcome, winner.baseline)
-        entry = entry._replace(
-            runners_up=_runners_up(planner, winner.ranking), cleared=found.cleared
-        )
-        new, gone = (
-            new._replace(entries=(with_checks(entry, winner.findings, found.loan),)),
-            gone._replace(entries=old),
-        )
+        entry = with_checks(entry, winner.findings, found.loan)._replace(cleared=found.cleared)
+        entry = entry._replace(runners_up=_runners_up(planner, winner.ranking))
+        new, gone = new._replace(entries=(entry,)), gone._replace(entries=old)
     try:
         file = merge.save(root, new, gone) if new.entries or new.rejected else None
     except DatabaseError as problem:
@@ -99,9 +94,7 @@ def make_entry(root: Path, spec: Spec, size: Size, outcome: Outcome, baseline: C
 def with_checks(entry: Entry, findings: Findings, loan: Loan) -> Entry:
     if not findings.complete:
         return entry._replace(checked={}, lend=None)
-    scalars = tuple(
-        name for name in findings.scalars if name in (loan.findings or findings).scalars
-    )
+    scalars = (loan.findings or findings).scalars  # the later ones know of more faults
     return entry._replace(lend=loan.config, probed=loan.probed, scalars=scalars)
 
 
@@ -114,9 +107,8 @@ def make_rejection(root: Path, spec: Spec, size: Size, config: Config, status: S
 def _runners_up(planner: Planner, ranking: Sequence[Config]) -> tuple[Config, ...]:
     """The best of other families, as another device learns most from those; then any."""
     firsts = {planner.family(config): config for config in reversed(ranking)}
-    return tuple(
-        sorted(ranking[1:], key=lambda c: firsts[planner.family(c)] is not c)[:_RUNNERS_UP]
-    )
+    others = sorted(ranking[1:], key=lambda config: firsts[planner.family(config)] is not config)
+    return tuple(others[:_RUNNERS_UP])
 
 
 def _notes(spec: Spec, found: Found) -> Iterator[str]:

@@ -1,6 +1,4 @@
-"""Mistakes that a driver accepts in silence: a param that the source overrides, a scalar of another
-type.
-"""
+"""Mistakes that a driver accepts in silence: an overridden param, a scalar of another type."""
 
 from __future__ import annotations
 
@@ -22,23 +20,20 @@ from autotune.spec.signature import Parameter, kernels_in
 from autotune.spec.source import without_comments, words_in
 from autotune.spec.space import default_config
 
+_MENDS = {"local": "role: local and a shape", "array": "a role and a shape", "scalar": "a value"}
+
 
 def lint(connection: Connection, planner: Planner, size: Size, config: Config) -> None:
     """What the text alone cannot settle is put to the compiler, as lines that fail to compile."""
     spec = planner.spec
-    code, launch = without_comments(spec.source), planner.plan(size, config)
+    code, plan = without_comments(spec.source), planner.plan(size, config)
     kernels = kernels_in(code)
     if spec.kernel not in words_in(code) and "##" not in code:
-        raise SpecError(
-            f"{spec.where}: kernel: the source has no '{spec.kernel}'; "
-            f"{suggest(spec.kernel, kernels)}"
-        )
-    parameters = kernels.get(spec.kernel)
-    questions = (
-        dict(_type_questions(spec.where, parameters, launch.slots))
-        if parameters is not None
-        else {}
-    )
+        hint = suggest(spec.kernel, kernels)
+        raise SpecError(f"{spec.where}: kernel: the source has no '{spec.kernel}'; {hint}")
+    questions = {}
+    if spec.kernel in kernels and (parameters := kernels[spec.kernel]) is not None:
+        questions = dict(_type_questions(spec.where, parameters, plan.slots))
 
     names = "|".join([*spec.build_params, *spec.defines, *spec.types]) or "$^"
     definition = re.compile(rf"(?m)^[ \t]*#[ \t]*define[ \t]+({names})\b(?:.*\\\n)*.*")
@@ -48,12 +43,9 @@ def lint(connection: Connection, planner: Planner, size: Size, config: Config) -
     probe = definition.sub(r"#error autotune_overrides_\1_", code) + "".join(questions.values())
 
     def log_of(config: Config) -> str:
+        own = plan._replace(options=planner.options(size, config))
         try:
-            connection.call(
-                Build(
-                    connection.task(probe, launch._replace(options=planner.options(size, config)))
-                )
-            )
+            connection.call(Build(connection.task(probe, own)))
         except Failure as failure:
             return str(failure)
         return ""
@@ -64,15 +56,12 @@ def lint(connection: Connection, planner: Planner, size: Size, config: Config) -
             raise _disagreement(spec.where, parameter, slot)
     # A source may well pin one param while another is off, so it takes two different configs.
     if overridden := set(re.findall(r"autotune_overrides_(\w+)_", log)):
-        last = config | {
-            name: values[-1] for name, values in planner.params.items() if name in config
-        }
+        last = config | {name: own[-1] for name, own in planner.params.items() if name in config}
         if overridden := overridden & set(re.findall(r"autotune_overrides_(\w+)_", log_of(last))):
             name = min(overridden)
             raise SpecError(
                 f"{spec.where}: params.{name}: the source has its own '#define {name}', "
-                "which wins, "
-                f"so nothing would be tuned; remove it or wrap it in '#ifndef {name}'"
+                f"which wins, so nothing would be tuned; remove it or wrap it in '#ifndef {name}'"
             )
 
 
@@ -87,34 +76,22 @@ def _type_questions(
         )
     for parameter, slot in zip(parameters, slots, strict=True):
         builtin = dtypes.parse_c(parameter.type)
-        kind = (
-            "local"
-            if "local" in parameter.qualifiers
-            else "array"
-            if parameter.pointer
-            else "scalar"
-        )
+        kind = "array" if parameter.pointer else "scalar"
+        kind = "local" if "local" in parameter.qualifiers else kind
         if (parameter.pointer or builtin) and kind != (
-            slot.role if slot.role in ("local", "scalar") else "array"
+            slot.role if slot.role in _MENDS else "array"
         ):
-            mend = {
-                "local": "role: local and a shape",
-                "array": "a role and a shape",
-                "scalar": "a value",
-            }
             raise SpecError(
                 f"{where}: args ({slot.name}): to fit the kernel's '{parameter.name}', "
-                f"give it {mend[kind]}; is the order right?"
+                f"give it {_MENDS[kind]}; is the order right?"
             )
         if slot.role != "scalar":
             continue
         floating = slot.dtype.startswith("float")
         if builtin:
             name, lanes = builtin
-            if (name.startswith("float"), np.dtype(name).itemsize * (lanes + (lanes == 3))) != (
-                floating,
-                slot.nbytes,
-            ):
+            nbytes = np.dtype(name).itemsize * (lanes + (lanes == 3))
+            if name.startswith("float") != floating or nbytes != slot.nbytes:
                 raise _disagreement(where, parameter, slot)
         else:
             test = f"sizeof({parameter.type}) == {slot.nbytes}"
@@ -122,9 +99,7 @@ def _type_questions(
                 test += f" && (({parameter.type})1 / 2 != 0) == {int(floating)}"
             # In an enum, compilers fold the float; the array's name then shows in the error.
             mark = f"autotune_type_of_{slot.name}_"
-            line = (
-                f"\nenum {{ {mark}size = {test} }};\ntypedef char {mark} [{mark}size ? 1 : -1];\n"
-            )
+            line = f"\nenum {{ {mark}n = {test} }};\ntypedef char {mark} [{mark}n ? 1 : -1];\n"
             yield (parameter, slot._replace(value=None)), line
 
 
@@ -140,18 +115,15 @@ def with_required_group(connection: Connection, planner: Planner, size: Size) ->
     spec = planner.spec
     if not spec.locals or "reqd_work_group_size" not in spec.source:
         return planner
-    launch = planner.plan(size, default_config(planner, size))
+    plan = planner.plan(size, default_config(planner, size))
     try:
-        required = (
-            connection.call(Build(connection.task(spec.source, launch))).resources[0].required_group
-        )
+        (resources,) = connection.call(Build(connection.task(spec.source, plan))).resources
     except Failure:
         return planner
-    group = dict(zip(spec.locals, required or (), strict=False))
-    if not group or (not planner.null_allowed and launch.local_sizes[0] == tuple(group.values())):
+    group = dict(zip(spec.locals, resources.required_group or (), strict=False))
+    if not group or (not planner.null_allowed and plan.local_sizes[0] == tuple(group.values())):
         return planner
     not_null = Expr("LOCAL_X > 0", spec.locals, spec.where)
     params = spec.params | {name: (int(items),) for name, items in group.items()}
-    return Planner(
-        spec._replace(params=params, constraints=(*spec.constraints, not_null)), planner.device
-    )
+    narrowed = spec._replace(params=params, constraints=(*spec.constraints, not_null))
+    return Planner(narrowed, planner.device)

@@ -34,13 +34,9 @@ def choose_loan(
 ) -> Loan:
     """The first of `ranking` that is right at other sizes too, and how the default fares there."""
     problem, loan, refusal = families.problem, Loan(), ""
-    prober = Prober(
-        problem.setup,
-        problem.size,
-        problem.setup.clock.allow(*_PROBING_S),
-        families.examiner.stress,
-    )
-    for config in _candidates(families, ranking, baseline, prober.expired):
+    expired = problem.setup.clock.allow(*_PROBING_S)
+    prober = Prober(problem.setup, problem.size, expired, families.examiner.stress)
+    for config in _candidates(families, ranking, baseline, expired):
         if journal.condemned(config, "probe"):
             continue
         journal.launching([config], "probe")

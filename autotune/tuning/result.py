@@ -62,9 +62,7 @@ class Result:
 
     @property
     def failures(self) -> dict[str, int]:
-        return dict(
-            Counter(trial.status for trial in self.trials if trial.status != Status.CORRECT)
-        )
+        return dict(Counter(t.status for t in self.trials if t.status != Status.CORRECT))
 
     def as_json(self) -> dict[str, Any]:
         data = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}

@@ -7,12 +7,13 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
+from itertools import chain, product
 from typing import Any
 
 from autotune import paths
@@ -34,8 +35,6 @@ from autotune.verify.sanitizer import Sanitizer
 
 Progress = Callable[[str, str, Sequence[Trial], float | None], None]
 """Told a job's title, its step, its trials so far and the best time in milliseconds."""
-
-
 Outcome = Result | AutotuneError
 """Of one job."""
 
@@ -77,11 +76,8 @@ def tune(
     work, errors = list[tuple[Spec, Size]](), list[AutotuneError]()
     for each in listed(spec):
         try:
-            work += [
-                (read, size)
-                for read in [read_spec(each)]
-                for size in read.sizes_from(listed(sizes))
-            ]
+            read = read_spec(each)
+            work += [(read, size) for size in read.sizes_from(listed(sizes))]
         except SpecError as error:
             errors.append(error)
     check_strategy(strategy)
@@ -90,8 +86,12 @@ def tune(
         if value is not None and not 0 < value < math.inf:
             raise SpecError(f"{name}: must be a positive number")
     settings = Settings(strategy, trials, time, timeout, seed, storage, fresh)
-    targets = listed(device), listed(remote), remote_python
-    outcomes = _tune_all(work, *targets, db, settings, progress) if work else []
+    batch, outcomes = _Batch(work, db, settings, progress), []
+    if work:
+        # Optuna is imported while the workers start.
+        threading.Thread(target=import_module, args=("autotune.search.study",)).start()
+        with connect_all(listed(device), listed(remote), remote_python) as connections:
+            outcomes = batch.run(connections)
     results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
     _remember(results)
     errors += [outcome for outcome in outcomes if isinstance(outcome, AutotuneError)]
@@ -105,100 +105,71 @@ def tune(
     return results
 
 
-def _tune_all(
-    work: list[tuple[Spec, Size]],
-    devices: list[Any],
-    remotes: list[str],
-    python: str,
-    db: store.PathLike | None,
-    settings: Settings,
-    progress: Progress | None,
-) -> list[Outcome]:
-    end = time.monotonic() + (settings.seconds or math.inf)
-    # Optuna is imported while the workers start.
-    threading.Thread(target=import_module, args=("autotune.search.study",)).start()
-    with connect_all(devices, remotes, python) as connections:
-        groups: dict[tuple[str, str], list[Connection]] = {}
-        for connection in connections:
-            groups.setdefault((connection.device.hardware, connection.device.driver), []).append(
-                connection
-            )
-        with _catching_ctrl_c() as stopping:
-            run = partial(_tune_group, work, db, settings, end, stopping, progress, len(groups) > 1)
+@dataclass
+class _Batch:
+    """Jobs that share a time limit and a Ctrl-C. A *group* is connections to identical devices."""
+
+    work: list[tuple[Spec, Size]]
+    db: store.PathLike | None
+    settings: Settings
+    progress: Progress | None
+    began: float = field(default_factory=time.monotonic)
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+    def run(self, connections: Sequence[Connection]) -> list[Outcome]:
+        lanes: dict[object, dict[object, list[Connection]]] = {}
+        for each in connections:
+            kind = each.device.hardware, each.device.driver
             # Two runtimes on one CPU would time each other, so they take turns.
-            lanes: dict[object, list[list[Connection]]] = {}
-            for key, group in groups.items():
-                lanes.setdefault(
-                    ("cpu", group[0].remote) if group[0].device.is_cpu else key, []
-                ).append(group)
-            if len(lanes) == 1:
-                return run(list(groups.values()))
-            with ThreadPoolExecutor(len(lanes)) as pool:
-                try:
-                    return [
-                        result for results in pool.map(run, lanes.values()) for result in results
-                    ]
-                finally:
-                    stopping.set()
-                    for connection in connections:
-                        connection.abort()
-
-
-def _tune_group(
-    work: list[tuple[Spec, Size]],
-    db: store.PathLike | None,
-    settings: Settings,
-    end: float,
-    stopping: threading.Event,
-    progress: Progress | None,
-    name_device: bool,
-    groups: list[list[Connection]],
-) -> list[Outcome]:
-    results: list[Outcome] = []
-    jobs = [(connections, spec, size) for connections in groups for spec, size in work]
-    with closing(Sanitizer()) as sanitizer:
-        for done, (connections, spec, size) in enumerate(jobs):
-            if stopping.is_set():
-                break
-            device = connections[0].device
-            title = (
-                f"{spec.name} {show(size)}"
-                + f" on {device.hardware} ({device.driver})" * name_device
-            )
-            share = settings.seconds and max(end - time.monotonic(), 1e-3) / (len(jobs) - done)
-            tell = partial(progress, title) if progress else lambda *_: None
-            roots = store.locate(db, spec.folder)
-            remember_spec(roots[0], spec)
-            own = replace(settings, seconds=share)
-            planner, clock = Planner(spec, device), Clock(share, stopping)
+            lane = lanes.setdefault(("cpu", each.remote) if each.device.is_cpu else kind, {})
+            lane.setdefault(kind, []).append(each)
+        run = partial(self._run_lane, name_devices=sum(map(len, lanes.values())) > 1)
+        with _catching_ctrl_c(self.stopping), ThreadPoolExecutor(len(lanes)) as pool:
             try:
-                results.append(
-                    run_stages(Job(planner, size, connections, roots, own, sanitizer, clock, tell))
-                )
-            except Interrupted:
-                break
-            except AutotuneError as error:
-                results.append(error)
-    return results
+                each_lane = pool.map if len(lanes) > 1 else map
+                return [*chain(*each_lane(run, (lane.values() for lane in lanes.values())))]
+            finally:
+                self.stopping.set()
+                for connection in connections:
+                    connection.abort()
+
+    def _run_lane(self, groups: Iterable[list[Connection]], name_devices: bool) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        jobs, seconds = list(product(groups, self.work)), self.settings.seconds
+        with closing(Sanitizer()) as sanitizer, suppress(Interrupted):
+            for done, (group, (spec, size)) in enumerate(jobs):
+                if self.stopping.is_set():
+                    break
+                device, title = group[0].device, f"{spec.name} {show(size)}"
+                title += f" on {device.hardware} ({device.driver})" * name_devices
+                tell = partial(self.progress, title) if self.progress else lambda *_: None
+                left = seconds and max(self.began + seconds - time.monotonic(), 1e-3)
+                settings = replace(self.settings, seconds=left and left / (len(jobs) - done))
+                clock = Clock(settings.seconds, self.stopping)
+                roots = store.locate(self.db, spec.folder)
+                remember_spec(roots[0], spec)
+                try:
+                    job = Job(
+                        Planner(spec, device), size, group, roots, settings, sanitizer, clock, tell
+                    )
+                    outcomes.append(run_stages(job))
+                except AutotuneError as error:
+                    outcomes.append(error)
+        return outcomes
 
 
 @contextmanager
-def _catching_ctrl_c() -> Iterator[threading.Event]:
+def _catching_ctrl_c(stopping: threading.Event) -> Iterator[None]:
     """The first Ctrl-C ends the searches. The second raises, as usual."""
-    stopping = threading.Event()
 
     def on_ctrl_c(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         stopping.set()
 
-    if threading.current_thread() is not threading.main_thread():
-        yield stopping
-        return
-    before = signal.signal(signal.SIGINT, on_ctrl_c)
-    try:
-        yield stopping
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, on_ctrl_c))
+        yield
 
 
 def _remember(results: list[Result]) -> None:

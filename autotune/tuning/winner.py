@@ -68,19 +68,15 @@ def choose_winner(
     faults = Counter[object]()
     while field:
         clean = [trial for trial in field if families.of(trial.config) not in families.faulty]
+        budget = budget_s * 0.7 ** faults.total()
         try:
-            return _final(
-                families, clean or field, default, stored, budget_s * 0.7 ** faults.total()
-            )
+            return _final(families, clean or field, default, stored, budget)
         except _Fault as fault:
             disqualify(fault.config, fault.failure)
             faults[families.of(fault.config)] += 1
             limit = chances if families.problem.setup.clock.left() > 0 else 1
-            field = [
-                t
-                for t in field
-                if t.config != fault.config and faults[families.of(t.config)] < limit
-            ]
+            field = [trial for trial in field if faults[families.of(trial.config)] < limit]
+            field = [trial for trial in field if trial.config != fault.config]
     return None
 
 

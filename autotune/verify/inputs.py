@@ -25,11 +25,8 @@ def make_inputs(
     resize: bool = False,
 ) -> dict[str, Array]:
     """`given` is from the spec's `inputs`. With `resize`, data of another size is cut to fit."""
-    wanted = {
-        slot.name: (arg, slot)
-        for arg, slot in zip(spec.args, slots, strict=True)
-        if slot.role in INPUTS
-    }
+    pairs = zip(spec.args, slots, strict=True)
+    wanted = {slot.name: (arg, slot) for arg, slot in pairs if slot.role in INPUTS}
     where = spec.inputs.where if spec.inputs else spec.where
     if unknown := given.keys() - wanted.keys():
         raise SpecError(f"{where}: '{min(unknown)}' is no input; {suggest(min(unknown), wanted)}")
@@ -108,11 +105,7 @@ def fitted(value: Any, slot: Slot, where: str) -> Array:
         raise SpecError(
             f"{where}: {slot.name} has shape {array.shape}, but its arg has {slot.shape}"
         )
-    if (
-        array.dtype.kind == "f"
-        and not slot.dtype.startswith("float")
-        and not np.array_equal(array, np.rint(array))
-    ):
+    if array.dtype.kind == "f" and "int" in slot.dtype and (array != np.rint(array)).any():
         raise SpecError(f"{where}: {slot.name} is {slot.dtype}, but has fractions; round it")
     try:
         with np.errstate(all="ignore", invalid="ignore" if "float" in slot.dtype else "raise"):

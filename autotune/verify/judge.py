@@ -32,11 +32,9 @@ class Judge:
         """Raises `Failure` unless these outputs are right."""
         values, _, masks, _ = self.sample.expected
         for name, want in values.items():
-            if found[name].size != want.size:
-                raise Failure(
-                    Status.WRONG, f"{name} has shape {found[name].shape}, not {want.shape}"
-                )
-            got = found[name].reshape(want.shape)
+            if (got := found[name]).size != want.size:
+                raise Failure(Status.WRONG, f"{name} has shape {got.shape}, not {want.shape}")
+            got = got.reshape(want.shape)
             got = np.where(masks[name], want, got) if name in masks else got
             if (first := self._mismatch(name, got)) and self.may_be_rounding(first):
                 first = self._mismatch(name, self._excused(name, got))
@@ -57,16 +55,10 @@ class Judge:
         return near
 
     def _within(self, name: str, got: Any, at: int | slice) -> Any:
-        want, (rtol, atol) = (
-            self.sample.expected.values[name].flat[at],
-            self.sample.tolerances[name],
-        )
+        want, allowed = self.sample.expected.values[name].flat[at], self.sample.tolerances[name]
         with np.errstate(all="ignore"):
-            off = (
-                np.abs(np.subtract(got, want, dtype=float))
-                - rtol * np.abs(want, dtype=float)
-                - atol
-            )
+            off = np.abs(np.subtract(got, want, dtype=float))
+            off = off - allowed.rtol * np.abs(want, dtype=float) - allowed.atol
             leeway = self.leeway(name).flat[at]
             return (leeway > 0) & ((off <= leeway) | np.isinf(leeway))
 

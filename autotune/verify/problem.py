@@ -84,38 +84,30 @@ class Problem:
     @cached_property
     def item(self) -> Item:
         slots, inputs, _, expected, tolerances = self.sample
-        return pack(
-            slots, inputs, {} if self._judged_here else expected.values, tolerances, self.resident
-        )
+        wanted = {} if self._judged_here else expected.values
+        return pack(slots, inputs, wanted, tolerances, self.resident)
 
     @cached_property
     def _judge(self) -> Judge:
         @cache
         def leeway(name: str) -> Array:
-            allowed, source = (
-                GRACE_S + 20 * self.seconds,
-                without_comments(self.planner.spec.source),
-            )
+            allowed, (slots, inputs, _, expected, _) = GRACE_S + 20 * self.seconds, self.sample
             rerun = self.reference.rerun(self.setup.clock.allow(allowed, allowed))
-            slots, inputs, _, expected, _ = self.sample
-            return rounding.leeway(
-                rerun, inputs, slots, name, expected.values[name], bool(_FLOATS.search(source))
-            )
+            in_floats = bool(_FLOATS.search(without_comments(self.planner.spec.source)))
+            return rounding.leeway(rerun, inputs, slots, name, expected.values[name], in_floats)
 
         @cache
         def by_default() -> Arrays:
             with suppress(Failure, SpecError):
-                return self._observe(
-                    config := default_config(self.planner, self.size), self.outputs(config)
-                )
+                config = default_config(self.planner, self.size)
+                return self._observe(config, self.outputs(config))
             return {}
 
         return Judge(self.sample, self.data, leeway, by_default)
 
     def _observe(self, config: Config, outputs: Arrays) -> Arrays:
-        return self.reference.observe(
-            config, self.plan(config).slots, outputs, self.sample.expected
-        )
+        slots = self.plan(config).slots
+        return self.reference.observe(config, slots, outputs, self.sample.expected)
 
     def patience(self) -> Expired:
         """For its reference on other data, which may send that into an endless loop."""
@@ -167,9 +159,8 @@ class Problem:
         connection = self.setup.connection
         while True:
             try:
-                run = connection.submit(
-                    self.request(self.task(config), poison), self.item, pool, **deadlines
-                )
+                request = self.request(self.task(config), poison)
+                run = connection.submit(request, self.item, pool, **deadlines)
                 return self.judge(config, connection.result(run, expired))
             except Failure as failure:
                 if again and not failure.will_recur:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,11 +46,8 @@ class Reference:
     ) -> None:
         self._setup, self._size, self._unusual, self._stand_in = setup, size, unusual, stand_in
         self.spec = spec = setup.planner.spec
-        self.triples = {
-            arg.name
-            for arg in spec.arrays
-            if arg.role in OUTPUTS and arg.type_at(spec.typed(size))[1] == 3
-        }
+        outputs = (arg for arg in spec.arrays if arg.role in OUTPUTS)
+        self.triples = {arg.name for arg in outputs if arg.type_at(spec.typed(size))[1] == 3}
         """The outputs that are 3-vectors, whose fourth lane holds anything."""
 
     def given_inputs(self, rng: np.random.Generator, expired: Expired) -> Mapping[str, Any]:
@@ -89,16 +87,15 @@ class Reference:
         self, expected: Expected, name: str, value: Array, outputs: dict[str, Slot], where: str
     ) -> None:
         finish, types = self.spec.finish, {value.real.dtype.name}
+        numeric = partial(_numeric, where=where)
         if value.dtype.names and (finish or value.nbytes == outputs[name].nbytes):
             expected.structs[name] = value.dtype
             for path, field in _fields(name, value):
-                self._keep(
-                    expected, path, field, {field.real.dtype.name}, lambda a: _numeric(a, where)
-                )
+                _keep(expected, path, field, {field.real.dtype.name}, numeric)
             return
         if finish:
             types |= {s.dtype for s in outputs.values() if name not in outputs or s.name == name}
-            self._keep(expected, name, value, types, lambda array: _numeric(array, where))
+            _keep(expected, name, value, types, numeric)
             return
         slot = outputs[name]
 
@@ -106,21 +103,7 @@ class Reference:
             array = fitted(array, slot, where)
             return array[..., :3] if name in self.triples else array
 
-        self._keep(expected, name, value, {*types, slot.dtype}, shaped)
-
-    @staticmethod
-    def _keep(
-        expected: Expected,
-        name: str,
-        value: Array,
-        types: set[str],
-        shaped: Callable[[Array], Array],
-    ) -> None:
-        if type(value) is not np.ndarray and np.ma.is_masked(value):
-            mask = np.ma.getmaskarray(value) * (1 + 1j if value.dtype.kind == "c" else 1)
-            expected.masks[name], value = shaped(mask) != 0, np.ma.filled(value, 0)
-        expected.values[name] = shaped(np.asarray(value))
-        expected.precisions[name] = next((t for t in DEFAULT_RTOL if t in types), "float64")
+        _keep(expected, name, value, {*types, slot.dtype}, shaped)
 
     def observe(self, config: Config, slots: Slots, arrays: Arrays, expected: Expected) -> Arrays:
         """A launch's outputs, under the names and in the form of the expected values."""
@@ -140,6 +123,16 @@ class Reference:
             raise SpecError(f"{finish.where}: gives no '{min(missing)}', as the reference does")
         where = finish.where if finish else spec.where
         return {name: _numeric(arrays[name], where) for name in expected.values}
+
+
+def _keep(
+    expected: Expected, name: str, value: Array, types: set[str], shaped: Callable[[Array], Array]
+) -> None:
+    if type(value) is not np.ndarray and np.ma.is_masked(value):
+        mask = np.ma.getmaskarray(value) * (1 + 1j if value.dtype.kind == "c" else 1)
+        expected.masks[name], value = shaped(mask) != 0, np.ma.filled(value, 0)
+    expected.values[name] = shaped(np.asarray(value))
+    expected.precisions[name] = next((t for t in DEFAULT_RTOL if t in types), "float64")
 
 
 def _by_name(
@@ -177,13 +170,10 @@ def _check_names(results: Mapping[str, Any], outputs: Mapping[str, Slot], where:
 
 def _fields(path: str, array: Array) -> Iterator[tuple[str, Array]]:
     """The fields that hold numbers. pyopencl gives a 3-vector a fourth, which holds anything."""
-    for name in array.dtype.names or ():
+    for name in (names := array.dtype.names or ()):
         if array[name].dtype.names:
             yield from _fields(f"{path}.{name}", array[name])
-        elif array[name].dtype.kind in "biufc" and (name, len(array.dtype.names or ())) != (
-            "padding0",
-            4,
-        ):
+        elif array[name].dtype.kind in "biufc" and (name, len(names)) != ("padding0", 4):
             yield f"{path}.{name}", array[name]
 
 

@@ -16,23 +16,12 @@ def check_room(connection: Connection, planner: Planner, size: Size, config: Con
     device, where = planner.device, f"{planner.spec.where}: the size {show(size)} is too large"
     arrays = planner.plan(size, config).arrays
     largest, total = max(arrays, key=lambda slot: slot.nbytes), sum(slot.nbytes for slot in arrays)
-    copies = _COPIES * (
-        1 + (not connection.remote) + (connection.device.is_cpu or device.shared_memory)
-    )
+    copies = _COPIES * (1 + (not connection.remote) + (device.is_cpu or device.shared_memory))
+    name, memory = device.device_name, connection.machine.memory
     for what, needed, owner, room in (
-        (
-            f"the buffer {largest.name} takes",
-            largest.nbytes,
-            device.device_name,
-            device.max_alloc_size,
-        ),
-        ("the buffers take", total, device.device_name, device.global_mem_size),
-        (
-            f"checking takes {copies} times the buffers,",
-            copies * total,
-            "the machine",
-            connection.machine.memory,
-        ),
+        (f"the buffer {largest.name} takes", largest.nbytes, name, device.max_alloc_size),
+        ("the buffers take", total, name, device.global_mem_size),
+        (f"checking takes {copies} times the buffers,", copies * total, "the machine", memory),
     ):
         if needed > room:
             raise SpecError(
@@ -41,6 +30,5 @@ def check_room(connection: Connection, planner: Planner, size: Size, config: Con
             )
     if not device.images and any(slot.image for slot in arrays):
         raise SpecError(
-            f"{planner.spec.where}: args: {device.device_name} has no images; "
-            "choose another --device"
+            f"{planner.spec.where}: args: {name} has no images; choose another --device"
         )

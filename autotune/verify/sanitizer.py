@@ -18,11 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autotune.backend.connection import (
-    Connection,
-    Interrupted,
-    connect_to_simulator,
-)
+from autotune.backend.connection import Connection, Interrupted, connect_to_simulator
 from autotune.backend.protocol import Simulate
 from autotune.clock import Clock, Expired
 from autotune.errors import DeviceError
@@ -173,11 +169,8 @@ class Sanitizer:
         began, trouble = time.monotonic(), ""
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             (log := Path(folder, "log")).touch()
-            env = self._env | {
-                "OCLGRIND_LOG": str(log),
-                "OCLGRIND_QUICK": str(int(look.part is not Part.ALL)),
-            }
-            env["OCLGRIND_DATA_RACES"] = str(int(look.races))
+            env = self._env | {"OCLGRIND_LOG": str(log), "OCLGRIND_DATA_RACES": f"{look.races:d}"}
+            env["OCLGRIND_QUICK"] = f"{look.part is not Part.ALL:d}"
             try:
                 connection.call_once(
                     Simulate(task),
@@ -195,9 +188,8 @@ class Sanitizer:
             trouble = fatal[1].strip()
         elif "suppressing further errors" in text:
             trouble = "there were too many reports to read"
-        return _Run(
-            look, list(oclgrind.faults(text, spec.source)), trouble, time.monotonic() - began
-        )
+        reports = list(oclgrind.faults(text, spec.source))
+        return _Run(look, reports, trouble, time.monotonic() - began)
 
     def close(self) -> None:
         self._stack.close()

@@ -16,7 +16,7 @@ from autotune.verify.problem import Problem
 Rng = np.random.Generator
 Draw = Callable[[Array, Rng], Any]
 """From the usual values of an array to others."""
-_TIES = "with many ties"
+_TIES, _POWERS = "with many ties", "next to powers of two"
 _PLAIN = "with zeros", "all negative", "all zero", "up to 10", "of either sign", "from 0 to 2^8"
 _ALONE = 4
 """So many arrays of a kind are also varied one at a time."""
@@ -95,7 +95,7 @@ _INTEGERS: dict[str, Draw] = {
     "all negative": _between(-100, 0),
     **{f"from 0 to 2^{bits}": _between(0, 2**bits - 1) for bits in (8, 15, 16, 26, 40)},
     "at the type's extremes": _extremes,
-    "next to powers of two": _near_powers,
+    _POWERS: _near_powers,
 }
 
 
@@ -128,7 +128,8 @@ def _of_arrays(problem: Problem, label: str, draws: dict[str, Draw], ranged: boo
             with np.errstate(all="ignore"):
                 values = np.asarray(draw(usual, rng)).astype(usual.dtype)
             arrays[name] = np.where(np.isfinite(values), values, usual)
-        return {"arrays": arrays, "exact_ties": label == _TIES}
+        exact = label == _TIES or (label == _POWERS and usual.itemsize > 2)
+        return {"arrays": arrays, "exact_ties": exact}
 
     example = [0, 1] if problem.sample.inputs[min(draws)].dtype.kind == "f" else [1, 101]
     mend = f"give {' and '.join(draws)} a 'range', such as {example}, or a 'file'"
