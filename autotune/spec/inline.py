@@ -27,6 +27,7 @@ def from_source(
     *,
     kernel: str | None = None,
     outputs: Sequence[str] | None = None,
+    widen: bool = True,
     **keys: Any,
 ) -> Spec:
     """A spec for `tune`, `load` and `lookup`.
@@ -34,8 +35,8 @@ def from_source(
     `args` are numpy arrays and numbers, in the kernel's order or by its names; a dict such as
     `{"role": "local", ...}` is taken as in a YAML spec. `global_size` is numbers, or expressions
     over the integer arguments and params. `outputs` names the arrays that the kernel writes, where
-    the source does not show it. Other keywords (`params`, `constraints`, `pad`...) are a spec's
-    keys.
+    the source does not show it. `widen=False` says that the kernel is only for data like the
+    examples. Other keywords (`params`, `constraints`, `pad`...) are a spec's keys.
     """
     if args is None or not callable(reference) or global_size is None:
         raise SpecError(f"{_WHERE}: pass args, a reference function and global_size with it")
@@ -112,7 +113,10 @@ def from_source(
         "global": [*map(over_sizes, global_size)],
         "constraints": [*map(over_sizes, fields.listed(keys.get("constraints")))],
     }
-    return make_spec(data, kernel, _WHERE, None, source, required=())
+    # Wider integers are likely to be indices or offsets.
+    loose = (name for name, a in given.items() if a.dtype.kind == "f" or a.itemsize <= 2)
+    spec = make_spec(data, kernel, _WHERE, None, source, required=())
+    return spec._replace(examples=frozenset(loose if widen else ()))
 
 
 def _sizes(

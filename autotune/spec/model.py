@@ -83,6 +83,8 @@ class Spec(NamedTuple):
     missing_headers: tuple[str, ...] = ()
     """The includes that were not found, even in code that no build reads. With any, `version` may
     differ from what it is where they are found."""
+    examples: frozenset[str] = frozenset()
+    """The arrays from `inputs` that are only examples, and so are tried with wider data too."""
 
     @property
     def folder(self) -> Path | None:

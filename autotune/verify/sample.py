@@ -72,4 +72,4 @@ def draw_sample(
         name: tolerance_for(want, precisions[name], spec.tolerance, scales.get(name, 0.0))
         for name, want in values.items()
     }
-    return Sample(slots, inputs, frozenset(given), expected, tolerances)
+    return Sample(slots, inputs, frozenset(given) - spec.examples, expected, tolerances)

@@ -134,6 +134,7 @@ def _of_arrays(problem: Problem, label: str, draws: dict[str, Draw], ranged: boo
     example = [0, 1] if problem.sample.inputs[min(draws)].dtype.kind == "f" else [1, 101]
     mend = f"give {' and '.join(draws)} a 'range', such as {example}, or a 'file'"
     mend = "narrow the 'range'" if ranged else mend
+    mend = "pass widen=False" if problem.planner.spec.examples & draws.keys() else mend
     return Variant(f"with {', '.join(draws)} {label}", (*draws,), changes, mend, label in _PLAIN)
 
 

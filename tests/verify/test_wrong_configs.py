@@ -124,6 +124,17 @@ def test_wider_data_never_goes_against_the_spec(tmp_path, narrowed):
     assert tune(tmp_path, **elementwise(*POLYNOMIAL, x=narrowed, **keys)).best.config["BAD"] == 1
 
 
+@pytest.mark.parametrize("widen", [True, False])
+def test_example_arrays_are_widened_unless_told_not_to(widen):
+    x, source = np.linspace(-1, 1, 20011, dtype="f"), elementwise(*POLYNOMIAL)["source"]
+    keys = {"params": {"BAD": [0, 1]}, "local": [32], "pad": True, "widen": widen}
+    (result,) = autotune.tune(
+        source, args=[x, x, x.size], reference=lambda x: np.sin(x), global_size="n", **keys
+    )
+    assert result.best.config["BAD"] == (not widen)
+    assert ("pass widen=False" in result.trials[1].message) == widen
+
+
 def test_wider_data_counts_only_where_the_baseline_is_right(tmp_path):
     result = tune(tmp_path, **elementwise(POLYNOMIAL[0], POLYNOMIAL[0], "np.sin(x)"))
     assert result.best.config["BAD"] == 1
