@@ -136,7 +136,7 @@ class _Batch:
     def _run_lane(self, groups: Iterable[list[Connection]], name_devices: bool) -> list[Outcome]:
         outcomes: list[Outcome] = []
         jobs, seconds = list(product(groups, self.work)), self.settings.seconds
-        with closing(Sanitizer()) as sanitizer, suppress(Interrupted):
+        with closing(Sanitizer()) as sanitizer:
             for done, (group, (spec, size)) in enumerate(jobs):
                 if self.stopping.is_set():
                     break
@@ -153,6 +153,8 @@ class _Batch:
                         Planner(spec, device), size, group, roots, settings, sanitizer, clock, tell
                     )
                     outcomes.append(run_stages(job))
+                except Interrupted:
+                    break
                 except AutotuneError as error:
                     outcomes.append(error)
         return outcomes
