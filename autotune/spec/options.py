@@ -49,7 +49,8 @@ def split(items: Iterable[str], where: str) -> list[str]:
             if quoted in ("'", '"'):
                 raise SpecError(f"{where}: a quote in {item} is not closed; close or remove it")
             word = re.sub(r"""(["'])(.*?)\1""", r"\2", quoted, flags=re.DOTALL)
-            goes_on = _goes_on(words, word) if words and word else False
+            new_flag = not at and re.match("-[a-zA-Z]", word)
+            goes_on = _goes_on(words, word) if words and word and not new_flag else False
             if goes_on is None or (goes_on and not at):
                 raise SpecError(
                     f"{where}: cannot tell whether '{word}' belongs to '{words[-1]}'; give each "

@@ -155,6 +155,7 @@ def test_the_schema_and_the_reader_agree(tmp_path, schema, keys, valid):
         (["-DT=unsigned int -cl-mad-enable"], ['-DT="unsigned int"', "-cl-mad-enable"]),
         (["-DF(a, b)=a + b"], ['-DF(a, b)="a + b"']),
         (["-DOPEN=( -DCLOSE=)"], ["-DOPEN=(", "-DCLOSE=)"]),
+        (['-DTWO="1 + 1"', "-D 'SUM=(a + b)'"], ['-DTWO="1 + 1"', '-DSUM="(a + b)"']),
     ],
 )
 def test_an_option_may_hold_spaces_and_an_item_several_options(tmp_path, items, options):
