@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,9 @@ from autotune.cli import options
 from autotune.cli.options import emit
 
 if TYPE_CHECKING:
-    from autotune.db.format import Sheet
     from autotune.db.upkeep import Row
 
+Specs = tuple[str, ...]
 matching = click.option("--device", help="Only devices and drivers with this in their name.")
 
 
@@ -28,47 +29,40 @@ def db() -> None:
     """
 
 
-def _sheets(
-    db: Path | None, specs: tuple[str, ...], device: str | None
-) -> tuple[list[Path], list[Sheet]]:
-    from autotune.db import store, upkeep
+def _listing(command: Callable[[list[Row]], str]) -> Callable[..., None]:
+    """A command that prints the selected entries: as JSON, or as `command` words them."""
 
-    roots = upkeep.existing(db, specs)
-    return roots, upkeep.selected(
-        (s for root in roots for s in store.read_all(root)), specs, device
-    )
+    @options.specs
+    @matching
+    @options.db
+    @options.as_json
+    @wraps(command)
+    def print_rows(specs: Specs, device: str | None, db: Path | None, as_json: bool) -> None:
+        from autotune.db import upkeep
+        from autotune.export import entries as export
 
+        rows = upkeep.rows_of(upkeep.stored(upkeep.existing(db, specs), specs, device))
+        emit(as_json, lambda: {"entries": list(map(export.as_json, rows))}, lambda: command(rows))
 
-def _emit_rows(text: Callable[[list[Row]], str], as_json: bool, **selection: Any) -> None:
-    from autotune.db.upkeep import rows_of
-    from autotune.export import entries as export
-
-    rows = rows_of(_sheets(**selection)[1])
-    emit(as_json, lambda: {"entries": list(map(export.as_json, rows))}, lambda: text(rows))
+    return print_rows
 
 
 @db.command("list")
-@options.specs
-@matching
-@options.db
-@options.as_json
-def list_entries(**given: Any) -> None:
+@_listing
+def list_entries(rows: list[Row]) -> str:
     """List the entries, one a line."""
     from autotune.report import diagnosis
 
-    _emit_rows(diagnosis.entries, **given)
+    return diagnosis.entries(rows)
 
 
 @db.command()
-@options.specs
-@matching
-@options.db
-@options.as_json
-def show(**given: Any) -> None:
+@_listing
+def show(rows: list[Row]) -> str:
     """Show entries in full."""
     from autotune.report import diagnosis
 
-    _emit_rows(lambda rows: "\n\n".join(map(diagnosis.entry, rows)) or "no entries", **given)
+    return "\n\n".join(map(diagnosis.entry, rows)) or "no entries"
 
 
 @db.command()
@@ -86,21 +80,15 @@ def diff(a: str, b: str, db: Path | None, as_json: bool) -> None:
     from autotune.report import diagnosis
 
     pairs = list(upkeep.differences(*(upkeep.side(text, upkeep.existing(db)) for text in (a, b))))
-    data = [
-        {"a": old and export.as_json(old), "b": new and export.as_json(new)} for old, new in pairs
-    ]
+    data = [{"a": a and export.as_json(a), "b": b and export.as_json(b)} for a, b in pairs]
     text = "\n\n".join(diagnosis.difference(*pair) for pair in pairs) or "no differences"
     emit(as_json, lambda: {"differences": data}, lambda: text)
 
 
 @db.command()
-@click.argument(
-    "sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(path_type=Path)
-)
-@click.option(
-    "--into", required=True, type=options.FOLDER, help="The database that takes the entries."
-)
-def merge(sources: tuple[Path, ...], into: Path) -> None:
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path())
+@click.option("--into", required=True, type=options.FOLDER, help="The database to merge into.")
+def merge(sources: tuple[str, ...], into: Path) -> None:
     """Merge databases, and report each conflict.
 
     Of two entries for one size, the one with the surer speed-up over the baseline stays. The order
@@ -108,7 +96,7 @@ def merge(sources: tuple[Path, ...], into: Path) -> None:
     """
     from autotune.db.merge import merge
 
-    count, conflicts = merge(sources, into.resolve())
+    count, conflicts = merge(list(map(Path, sources)), into.resolve())
     total = f"merged {count} entries into {into}; {len(conflicts)} conflicts"
     click.echo("\n".join([*map(str, conflicts), total]))
 
@@ -131,7 +119,7 @@ def merge_driver(files: tuple[Path, Path, Path]) -> None:
 @db.command()
 @options.specs
 @options.db
-def check(specs: tuple[str, ...], db: Path | None) -> None:
+def check(specs: Specs, db: Path | None) -> None:
     """Find damaged files and stale entries, with no device.
 
     The exit status is 2 for a damaged file, 1 for a stale entry, and else 0.
@@ -139,10 +127,9 @@ def check(specs: tuple[str, ...], db: Path | None) -> None:
     from autotune.db import upkeep
     from autotune.report.terminal import printable
 
-    count, damaged, stale, unchecked = upkeep.check(upkeep.existing(db, specs)[0], specs)
-    total = f"{count} entries; {len(damaged)} damaged files, {len(stale)} stale entries"
-    click.echo(printable("\n".join([*damaged, *stale, *unchecked, total])))
-    raise click.exceptions.Exit(2 if damaged else 1 if stale else 0)
+    lines, status = upkeep.check(upkeep.existing(db, specs)[0], specs)
+    click.echo(printable("\n".join(lines)))
+    raise click.exceptions.Exit(status)
 
 
 @db.command()
@@ -151,9 +138,7 @@ def check(specs: tuple[str, ...], db: Path | None) -> None:
 @options.db
 @click.option("--dry-run", is_flag=True, help="Change nothing.")
 @options.as_json
-def verify(
-    specs: tuple[str, ...], db: Path | None, dry_run: bool, as_json: bool, **target: Any
-) -> None:
+def verify(specs: Specs, db: Path | None, dry_run: bool, as_json: bool, **target: Any) -> None:
     """Check and time the entries again on this device.
 
     Entries from other drivers of the same hardware are carried over, and an entry with a wrong
@@ -169,9 +154,8 @@ def verify(
 
     roots = upkeep.existing(db, specs)
     with connect(**target) as connection:
-        files = [(r, f) for r in roots for f in store.files(r, hardware=connection.device.hardware)]
-        kernels = {sheet.kernel for file in files if (sheet := store.read(*file))}
-        add_bundled(found := known(roots[0], kernels, specs))
+        here = (s for root in roots for s in store.read_all(root, connection.device.hardware))
+        add_bundled(found := known(roots[0], kernels := {sheet.kernel for sheet in here}, specs))
         if broken := [why for group in found.values() for why in group.broken]:
             raise options.BadCall(f"{broken[0]}\nMend it, or name the SPECs to verify")
         if unknown := ", ".join(kernel for kernel, group in found.items() if not group.specs):
@@ -198,20 +182,18 @@ def verify(
     show_default=True,
     help="c is a header with a lookup function for each kernel.",
 )
-@click.option(
-    "-o", "--output", type=options.FILE, help="The file to write, in place of standard output."
-)
+@click.option("-o", "--output", type=options.FILE, help="Write this file, not standard output.")
 @matching
 @options.db
 def export(
-    specs: tuple[str, ...], kind: str, output: Path | None, device: str | None, db: Path | None
+    specs: Specs, kind: str, output: Path | None, device: str | None, db: Path | None
 ) -> None:
     """Write entries as JSON, CSV or a C header."""
     from autotune.db import store, upkeep
     from autotune.export import entries as export
     from autotune.export import header
 
-    roots, sheets = _sheets(db, specs, device)
+    sheets = upkeep.stored(roots := upkeep.existing(db, specs), specs, device)
     # With no entries, a header for named specs still holds their defaults.
     if not sheets and (device or (output and not (kind == "c" and specs))):
         asked = " on ".join(filter(None, [", ".join(specs), device])) or "any kernel"
@@ -242,7 +224,7 @@ def export(
 @options.db
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 def prune(
-    specs: tuple[str, ...], driver: str | None, days: float | None, db: Path | None, dry_run: bool
+    specs: Specs, driver: str | None, days: float | None, db: Path | None, dry_run: bool
 ) -> None:
     """Remove stale entries, or those that the options select.
 

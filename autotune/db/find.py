@@ -126,13 +126,11 @@ def own_records(planner: Planner, roots: Sequence[Path]) -> Records:
     return Records(planner, readable(roots, planner.spec.name, device.hardware, device.driver))
 
 
-def other_drivers(planner: Planner, roots: Sequence[Path]) -> Records:
+def other_drivers(planner: Planner, roots: Sequence[Path]) -> list[Entry]:
     """Of the same hardware, the latest first."""
-    device = planner.device
-    sheets = readable(roots, planner.spec.name, device.hardware)
-    records = Records(planner, (sheet for sheet in sheets if sheet.device.driver != device.driver))
-    records.entries.sort(key=lambda entry: entry.date, reverse=True)
-    return records
+    sheets = readable(roots, planner.spec.name, planner.device.hardware)
+    entries = current(planner, (s for s in sheets if s.device.driver != planner.device.driver))
+    return sorted(entries, key=lambda entry: entry.date, reverse=True)
 
 
 def warm_starts(planner: Planner, size: Size, roots: Sequence[Path]) -> list[list[Config]]:

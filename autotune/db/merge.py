@@ -88,9 +88,7 @@ def _overturned(entry: Entry, rejected: Sequence[Rejection], others: Sequence[En
 
 
 def merge(sources: Sequence[Path], into: Path) -> tuple[int, list[Conflict]]:
-    """Returns how many entries were read, and the conflicts. A damaged file stops it before any
-    change.
-    """
+    """Returns the number of entries read, and the conflicts. With a damaged file, nothing changes."""
     sheets = [sheet for source in sources for sheet in read_source(source)]
     for sheet in sheets:
         store.read(into, sheet.path)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import itertools
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from autotune import paths
 from autotune.errors import SpecError
@@ -45,12 +46,11 @@ def remember_spec(root: Path, spec: Spec) -> None:
             (folder / digest(str(spec.path))).write_bytes(bytes(spec.path))
 
 
-@dataclass
-class Namesakes:
+class Namesakes(NamedTuple):
     """The specs whose entries share one file of a database."""
 
-    specs: list[Spec] = field(default_factory=list)
-    broken: list[str] = field(default_factory=list)
+    specs: list[Spec]
+    broken: list[str]
     """Why some files of that name cannot be read."""
 
     def add(self, place: Path) -> None:
@@ -58,7 +58,7 @@ class Namesakes:
             try:
                 self.specs.append(read_spec(place))
             except SpecError as problem:
-                self.broken += [str(problem)] * (str(problem) not in self.broken)
+                self.broken.append(str(problem))
 
     def add_tuned(self, root: Path, kernel: str) -> None:
         for note in sorted(_notes(root, kernel).glob("*")):
@@ -67,17 +67,18 @@ class Namesakes:
 
 def known(root: Path, kernels: Collection[str], named: Sequence[str]) -> dict[str, Namesakes]:
     """The named specs, or else for each kernel those that this user has tuned here."""
-    found = {kernel: Namesakes() for kernel in (() if named else sorted(kernels))}
+    found = {kernel: Namesakes([], []) for kernel in (() if named else sorted(kernels))}
     for kernel, group in found.items():
         group.add_tuned(root, kernel)
     for spec in map(read_spec, named):
-        found.setdefault(spec.name, Namesakes()).specs.append(spec)
+        found.setdefault(spec.name, Namesakes([], [])).specs.append(spec)
     return found
 
 
 def add_neighbours(root: Path, found: dict[str, Namesakes]) -> None:
     """Those near the database or each other. They may be a stranger's: never run their reference."""
-    nearby = [p for each in found.values() for s in each.specs if s.path for p in _siblings(s.path)]
+    own = [spec.path for group in found.values() for spec in group.specs if spec.path]
+    nearby = [p for path in own for p in path.parent.parent.glob(f"*/{glob.escape(path.name)}")]
     for place in (*_files_below(root.parent), *nearby):
         group = None if place.is_relative_to(root) else found.get(name_of(place.stem))
         if group and (place.suffix != ".json" or b"KernelSpecification" in _start_of(place)):
@@ -91,11 +92,6 @@ def add_bundled(found: dict[str, Namesakes]) -> None:
     for kernel, group in found.items():
         if not (group.specs or group.broken):
             group.add(paths.BUNDLE / "configs" / f"{kernel}.yaml")
-
-
-def _siblings(spec: Path) -> Iterator[Path]:
-    with suppress(OSError):
-        yield from (folder / spec.name for folder in spec.parent.parent.iterdir())
 
 
 def _start_of(path: Path) -> bytes:

@@ -21,11 +21,8 @@ def locate(db: PathLike | None, spec_folder: Path | None) -> list[Path]:
     """The databases to read, in order. The first is the one written."""
     listed = [db] if db else os.environ.get("AUTOTUNE_DB", "").split(os.pathsep)
     roots = [Path(os.path.expanduser(root)).resolve() for root in listed if root]
-    if (
-        not roots
-        and spec_folder
-        and not (paths.INSTALLED and spec_folder.is_relative_to(paths.PACKAGE))
-    ):
+    installed = spec_folder and paths.INSTALLED and spec_folder.is_relative_to(paths.PACKAGE)
+    if spec_folder and not (roots or installed):
         above = (folder / "tuning_db" for folder in (spec_folder, *spec_folder.parents))
         roots = [root.resolve() for root in above if os.path.isdir(root)][:1]
     roots = roots or [paths.user_data() / "tuning_db"]
@@ -37,20 +34,15 @@ def files(root: Path, kernel: str | None = None, hardware: str | None = None) ->
 
     def folders(parent: Path) -> list[Path]:
         try:
-            return [
-                Path(item) for item in os.scandir(parent) if item.name[0] != "." and item.is_dir()
-            ]
+            return [path for path in parent.iterdir() if path.name[0] != "." and path.is_dir()]
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as problem:
             raise DatabaseError(f"{parent}: cannot be read: {problem.strerror}") from None
 
-    drivers = (
-        d for top in ([root / hardware] if hardware else folders(root)) for d in folders(top)
-    )
-    found = (
-        p for d in drivers for p in ([d / f"{kernel}.yaml"] if kernel else d.glob("[!.]*.yaml"))
-    )
+    name, tops = f"{kernel}.yaml", [root / hardware] if hardware else folders(root)
+    drivers = (d for top in tops for d in folders(top))
+    found = (p for d in drivers for p in ([d / name] if kernel else d.glob("[!.]*.yaml")))
     return sorted(path.relative_to(root) for path in found if os.path.lexists(path))
 
 
@@ -85,8 +77,8 @@ def _parsed(path: Path, stamp: tuple[int, ...]) -> Sheet:
     return read_sheet(path)
 
 
-def read_all(root: Path, kernel: str | None = None) -> list[Sheet]:
-    return [sheet for relative in files(root, kernel) if (sheet := read(root, relative))]
+def read_all(root: Path, hardware: str | None = None) -> list[Sheet]:
+    return [sheet for relative in files(root, None, hardware) if (sheet := read(root, relative))]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Looking after a database without a device: list, compare, check and prune."""
+"""Looking after a database: list, compare, check and prune."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from autotune import paths
 from autotune.db import find, specs, store
-from autotune.db.format import Entry, Rejection, Sheet, order_of
+from autotune.db.format import Entry, Rejection, Sheet
 from autotune.db.merge import read_source, save
 from autotune.errors import DatabaseError
 from autotune.model.device import Device
@@ -30,12 +30,13 @@ class Row(NamedTuple):
         return f"{self.sheet.path} {show(self.entry.size)}"
 
 
-def selected(sheets: Iterable[Sheet], kernels: Sequence[str], device: str | None) -> list[Sheet]:
-    """Those of these kernels (or specs), for the devices and drivers whose keys hold `device`."""
+def stored(roots: Sequence[Path], kernels: Sequence[str], device: str | None) -> list[Sheet]:
+    """The sheets of these kernels (or specs), for the devices and drivers whose keys hold `device`."""
     names = {*kernels, *(name_of(Path(kernel).stem) for kernel in kernels)}
     return [
         sheet
-        for sheet in sheets
+        for root in roots
+        for sheet in store.read_all(root)
         if (not names or sheet.kernel in names)
         and (device or "").lower()
         in f"{sheet.path.parent} {sheet.device.device_name} {sheet.device.driver_version}".lower()
@@ -69,20 +70,12 @@ def _staleness(entry: Entry, namesakes: Sequence[Spec]) -> str | None:
 def _outdated(entry: Entry, namesakes: Sequence[Spec]) -> str | None:
     """Why an entry must be checked again before it is served."""
     found = [changes(entry.checked, criteria_of(s)) for s in namesakes if find.is_for(s, entry)]
-    parts = " and ".join(found[0] if found and all(found) else ()).replace(
-        "reads", "reference's files"
-    )
-    return f"was checked before a change of its {parts}" if parts else None
+    parts = " and ".join(found[0]) if found and all(found) else ""
+    return parts and f"was checked before a change of its {parts.replace('reads', 'helper files')}"
 
 
-class Findings(NamedTuple):
-    entries: int
-    damaged: list[str]
-    stale: list[str]
-    unchecked: list[str]
-
-
-def check(root: Path, named: Sequence[str]) -> Findings:
+def check(root: Path, named: Sequence[str]) -> tuple[list[str], int]:
+    """The lines of a report; and 2 for a damaged file, 1 for a stale entry, or else 0."""
     sheets, damaged = list[Sheet](), list[str]()
     for relative in store.files(root):
         try:
@@ -91,18 +84,18 @@ def check(root: Path, named: Sequence[str]) -> Findings:
             damaged.append(str(problem))
     specs.add_neighbours(root, found := specs.known(root, {s.kernel for s in sheets}, named))
     specs.add_bundled(found)
-    stale, unknown = list[str](), dict[str, None]()
-    for row in (row for row in rows_of(sheets) if row.sheet.kernel in found):
-        group = found[row.sheet.kernel]
-        why = _staleness(row.entry, group.specs) or _outdated(row.entry, group.specs)
-        if why and (
-            not group.specs or (group.broken and not _owners(root, row.entry, group.specs))
-        ):
-            cause = group.broken[0] if group.broken else "name its spec"
-            unknown[f"{row.sheet.kernel}: not checked for staleness; {cause}"] = None
-        elif why:
+    rows, stale, unknown = rows_of(sheets), list[str](), dict[str, None]()
+    for row in (row for row in rows if row.sheet.kernel in found):
+        namesakes, broken = found[row.sheet.kernel]
+        if not (why := _staleness(row.entry, namesakes) or _outdated(row.entry, namesakes)):
+            continue
+        if _owners(root, row.entry, namesakes) if broken else namesakes:
             stale.append(f"{row}: is stale: it {why}")
-    return Findings(len(rows_of(sheets)), damaged, stale, list(unknown))
+        else:
+            cause = broken[0] if broken else "name its spec"
+            unknown[f"{row.sheet.kernel}: not checked for staleness; {cause}"] = None
+    total = f"{len(rows)} entries; {len(damaged)} damaged files, {len(stale)} stale entries"
+    return [*damaged, *stale, *unknown, total], 2 if damaged else 1 if stale else 0
 
 
 def _owners(root: Path, record: Entry | Rejection, namesakes: Sequence[Spec]) -> list[Spec]:
@@ -121,7 +114,7 @@ def _deadness(record: Entry | Rejection, sheet: Sheet, namesakes: Sequence[Spec]
 
 
 def _slip(
-    spec: Spec, record: Entry | Rejection, entries: Sequence[Entry], fault_of: Callable[[Spec], str]
+    spec: Spec, record: Entry | Rejection, entries: Sequence[Entry], run: Callable[[], str] | None
 ) -> str:
     """What suggests that a spec has left a record behind by mistake. A later entry clears it."""
     for name, value in record.config.items():
@@ -136,7 +129,7 @@ def _slip(
     for name in sorted((record.config.keys() ^ spec.params.keys()) - {*LOCALS, *BATCHING}):
         if (name in spec.params) != (name in used):
             return f"only one of the source and the params has {name}"
-    return fault_of(spec)
+    return run() if run else "it is run only if you name it"
 
 
 def prune(
@@ -151,21 +144,18 @@ def prune(
 
     `fault_of` runs a spec's default config. Returns what is removed, and why stale entries stay.
     """
-    sheets, by_choice = selected(store.read_all(root), named, driver), bool(driver or days)
+    sheets, by_choice = stored([root], named, driver), bool(driver or days)
     # A user's kernel may share a bundled one's name, so that is no proof of staleness.
     given = [name for name in named if not by_choice or Path(name).is_file()]
     found = specs.known(root, {sheet.kernel for sheet in sheets}, given)
-    trials = {s.path: cache(partial(fault_of, s)) for g in found.values() for s in g.specs}
+    runs = {s.path: cache(partial(fault_of, s)) for group in found.values() for s in group.specs}
     specs.add_neighbours(root, found)
     cutoff = f"{datetime.now(UTC) - timedelta(days):%Y-%m-%dT%H:%M:%SZ}" if days else "~"
     files = {Path(name).resolve() for name in named} | {paths.bundled_specs().get(n) for n in named}
     gone, spared = list[str](), dict[str, None]()
 
-    def tried(spec: Spec) -> str:
-        return trials[spec.path]() if spec.path in trials else "it is run only if you name it"
-
     def judge(sheet: Sheet, record: Entry | Rejection) -> str | None:
-        group = found.get(sheet.kernel, specs.Namesakes())
+        group = found.get(sheet.kernel, specs.Namesakes([], []))
         asked = [spec for spec in group.specs if not named or spec.path in files]
         if by_choice:
             anothers = asked and _owners(root, record, [s for s in group.specs if s not in asked])
@@ -175,7 +165,7 @@ def prune(
         why = _deadness(record, sheet, group.specs) if owners else None
         entries = [entry for s in sheets if s.kernel == sheet.kernel for entry in s.entries]
         for spec in owners if why else ():
-            if slip := _slip(spec, record, entries, tried).partition("\n")[0]:
+            if slip := _slip(spec, record, entries, runs.get(spec.path)).partition("\n")[0]:
                 spared[f"{spec.where}: its stale entries stay until it is tuned: {slip}"] = None
                 return None
         return why
@@ -193,24 +183,20 @@ def side(text: str, roots: Sequence[Path]) -> list[Row]:
     """One side of a diff: a path, or part of a driver's name in the databases."""
     if Path(text).exists():
         return rows_of(read_source(Path(text)))
-    if rows := rows_of(selected((s for root in roots for s in store.read_all(root)), (), text)):
+    if rows := rows_of(stored(roots, (), text)):
         return rows
-    raise DatabaseError(
-        f"{text}: is neither a database nor a driver in one; see `autotune db list`"
-    )
+    raise DatabaseError(f"{text}: is no database, nor a driver in one; see `autotune db list`")
 
 
 def differences(a: list[Row], b: list[Row]) -> Iterator[tuple[Row | None, Row | None]]:
     """Entries are paired by device and driver; or without them, if each side has only one."""
     across = all(len({row.sheet.path.parent for row in rows}) == 1 for rows in (a, b))
 
-    def key_of(row: Row) -> tuple[object, ...]:
-        place = row.sheet.kernel if across else str(row.sheet.path)
-        return place, order_of(row.entry.size), row.entry.source, row.entry.types
+    def keyed(rows: list[Row]) -> dict[tuple[object, ...], Row]:
+        rows = sorted(rows, key=lambda row: row.entry.date)
+        return {(r.sheet.kernel if across else r.sheet.path, *r.entry.key[:3]): r for r in rows}
 
-    left, right = (
-        {key_of(r): r for r in sorted(rows, key=lambda r: r.entry.date)} for rows in (a, b)
-    )
+    left, right = keyed(a), keyed(b)
     for key in sorted(left.keys() | right.keys()):
         old, new = left.get(key), right.get(key)
         if not (old and new and old.entry == new.entry and old.sheet.path == new.sheet.path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from autotune.backend.connection import Connection, connect
@@ -35,10 +35,13 @@ _LESS_GAIN = 1.25
 
 @dataclass
 class _Review:
-    verdict: Verdict
+    detail: str = ""
+    standing: Standing = Standing.WRONG
+    time_ms: float | None = None
     renewed: tuple[Entry, ...] = ()
     failed: list[tuple[Size, Config, Status]] = field(default_factory=list)
-    right: list[Config] = field(default_factory=list)
+    baseline: Config | None = None
+    """If it is another config and was right, so that the reference is not to blame for a failure."""
 
 
 def fault_of(spec: Spec) -> str:
@@ -57,23 +60,32 @@ def verify(
     """Each size stored for this hardware: this driver's entry, or else the latest other one."""
     planner, root = Planner(spec, connection.device), roots[0]
     own, others = find.own_records(planner, roots), find.other_drivers(planner, roots)
-    entries = {key_of(entry.size): entry for entry in reversed([*own.entries, *others.entries])}
+    entries = {key_of(entry.size): entry for entry in reversed([*own.entries, *others])}
     with closing(Sanitizer()) as sanitizer:
         for entry in sorted(entries.values(), key=lambda entry: entry.key):
             review = _review(connection, planner, root, entry, entry in own.entries, sanitizer)
             # Another spec of this name, or a slip in this one, must not cost the entry.
             same = not changes(entry.checked, criteria_of(spec))
             ours = entry in own.entries and (same or entry.spec == place_of(root, spec))
-            # Where the baseline is right, the reference is not to blame.
-            condemned = review.right and (entry.size, entry.config, Status.WRONG) in review.failed
+            condemned = (
+                review.baseline and (entry.size, entry.config, Status.WRONG) in review.failed
+            )
             proven = condemned and same and (entry.checked or not spec.tolerance)
             gone = (entry,) if ours and (review.renewed or proven) else ()
-            lifted = (r for r in own.rejected if r.size == entry.size and r.config in review.right)
+            # The baseline has had only the plain check, so today's rejections of it stand.
+            lifted = tuple(
+                r
+                for r in own.rejected
+                if review.renewed and r.size == entry.size
+                if r.config == entry.config
+                or (r.config == review.baseline and changes(r.checked, own.criteria))
+            )
             rejected = tuple(make_rejection(root, spec, *failure) for failure in review.failed)
             new = Sheet(spec.name, connection.device, review.renewed, rejected)
-            if write and new != (old := new._replace(entries=gone, rejected=tuple(lifted))):
+            if write and new != (old := new._replace(entries=gone, rejected=lifted)):
                 merge.save(root, new, old)
-            yield review.verdict
+            times = entry.time_ms, review.time_ms
+            yield Verdict(spec.name, entry.size, review.standing, *times, review.detail)
 
 
 def _review(
@@ -88,11 +100,9 @@ def _review(
     config, baseline, lend = (
         planner.valid(size, stored) for stored in (entry.config, entry.baseline, entry.lend)
     )
-    refusal = "the spec or this driver does not allow the config"
-    review = _Review(Verdict(spec.name, entry.size, Standing.WRONG, entry.time_ms, detail=refusal))
     if config is None:
-        return review
-    default = default_config(planner, size)
+        return _Review("the spec or this driver does not allow the config")
+    review, default = _Review(), default_config(planner, size)
     baseline = default if baseline is None else baseline
 
     def note(culprit: Config, failure: Failure, where: Size = size) -> None:
@@ -107,17 +117,16 @@ def _review(
         try:
             if baseline != config:
                 problem.check(baseline)
-                review.right.append(baseline)
+                review.baseline = baseline
         except Failure as failure:
             note(baseline, failure)
         try:
             outcome = against_baseline(problem, config, baseline)
             findings = examiner.examine(config, baseline)
         except Failure as failure:
-            review.verdict = replace(review.verdict, detail=f"{failure.status}: {failure}")
+            review.detail = f"{failure.status}: {failure}"
             note(config, failure)
             return review
-        review.right.append(config)
         offers = [] if lend is None else [lend]
         loan = choose_loan(Families(problem, examiner, ()), offers, baseline, Journal(None, None))
     if wrong := loan.wrong_default:
@@ -128,15 +137,12 @@ def _review(
         if (entry.checked, entry.lend) == (new.checked, loan.config) and entry.probed.reach:
             loan = loan._replace(probed=entry.probed)
         new = entry._replace(source=new.source, checked=new.checked, spec=new.spec)
-    standing, detail = Standing.OK if own else Standing.CARRIED, ""
+    review.standing, review.time_ms = Standing.OK if own else Standing.CARRIED, outcome.time_ms
     if own and loan.refusal:
-        standing, detail = Standing.WRONG, f"the config that it lends {loan.refusal}"
+        review.standing, review.detail = Standing.WRONG, f"the config that it lends {loan.refusal}"
     elif detail := _regression(entry, outcome):
-        standing = Standing.REGRESSION
-    review.verdict = replace(
-        review.verdict, status=standing, time_ms=outcome.time_ms, detail=detail
-    )
-    if own or not detail:
+        review.standing, review.detail = Standing.REGRESSION, detail
+    if own or not review.detail:
         new = new._replace(runners_up=entry.runners_up, cleared=entry.cleared)
         review.renewed = (with_checks(new, findings, loan),)
     return review

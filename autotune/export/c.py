@@ -9,11 +9,16 @@ from functools import reduce
 from autotune.model.trial import Value
 from autotune.spec.expr import spell_out
 
+_ARITHMETIC: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
+_COMPARISONS: dict[type, str] = {
+    ast.Eq: "==",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+}
 _FORMS: dict[object, str] = {
-    ast.Add: "({0} + {1})",
-    ast.Sub: "({0} - {1})",
-    ast.Mult: "({0} * {1})",
-    ast.Div: "({0} / {1})",
+    **{op: f"(double)({{0}} {sign} {{1}})" for op, sign in (_ARITHMETIC | _COMPARISONS).items()},
     ast.FloorDiv: "autotuner_floor_divide({0}, {1})",
     ast.Mod: "autotuner_mod({0}, {1})",
     ast.Pow: "pow({0}, {1})",
@@ -27,12 +32,8 @@ _FORMS: dict[object, str] = {
     ast.Invert: "(-1.0 - {0})",
     ast.And: "autotuner_and({0}, {1})",
     ast.Or: "autotuner_or({0}, {1})",
-    ast.Eq: "(double)({0} == {1})",
+    ast.IfExp: "(autotuner_true({0}) ? {1} : {2})",
     ast.NotEq: "autotuner_differ({0}, {1})",
-    ast.Lt: "(double)({0} < {1})",
-    ast.LtE: "(double)({0} <= {1})",
-    ast.Gt: "(double)({0} > {1})",
-    ast.GtE: "(double)({0} >= {1})",
     "min": "autotuner_min({0}, {1})",
     "max": "autotuner_max({0}, {1})",
     "abs": "fabs({0})",
@@ -67,31 +68,26 @@ class Printer:
     def code(self, node: ast.expr, places: Mapping[str, str]) -> str:
         """`places` has the C for each name."""
 
-        def parts(*nodes: ast.expr) -> list[str]:
-            return [self.code(part, places) for part in nodes]
+        def form(key: object, *nodes: ast.expr) -> str:
+            text, parts = _FORMS[key], [self.code(part, places) for part in nodes]
+            is_binary = "{1}" in text and "{2}" not in text  # such as `min`, of any number
+            return reduce(text.format, parts) if is_binary else text.format(*parts)
 
         match node:
             case ast.Constant(int() | float() | str() as value):
                 return self.value(value)
             case ast.Name(name):
                 return places[name]
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
-                type(op) in _FORMS
-            ):
-                return _FORMS[type(op)].format(*parts(left, right))
+            case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in _FORMS:
+                return form(type(op), a, b)
             case ast.UnaryOp(sign, operand) if type(sign) in _FORMS:
-                return _FORMS[type(sign)].format(*parts(operand))
+                return form(type(sign), operand)
             case ast.BoolOp(logic, values):
-                return reduce(_FORMS[type(logic)].format, parts(*values))
+                return form(type(logic), *values)
             case ast.IfExp(test, body, orelse):
-                return "(autotuner_true({}) ? {} : {})".format(*parts(test, body, orelse))
+                return form(ast.IfExp, test, body, orelse)
             case ast.Compare() | ast.UnaryOp():
                 return self.code(spell_out(node), places)
             case ast.Call(ast.Name(name), args):
-                form = _FORMS[name]
-                return (
-                    reduce(form.format, parts(*args))
-                    if "{1}" in form
-                    else form.format(*parts(*args))
-                )
+                return form(name, *args)
         raise AssertionError(f"Expr lets no {ast.dump(node)} through")

@@ -12,7 +12,7 @@
  * argument is a name such as "float16", or NULL for the default. Do not compile this with
  * -ffast-math: it relies on NaN.
  *
- * Names that start with autotuner_ or autotuned_ are private. No kernel's name can clash with them.
+ * Names that start with autotuner_ are private. No kernel's name can clash with them.
  */
 #ifdef AUTOTUNE_PRELUDE_1
 #error "another header in this program is from an older autotune; export it again"
@@ -86,7 +86,7 @@ static inline const char *autotuner_standard(cl_device_id id, const char *versio
     return "";
 }
 
-static inline void autotuner_describe(cl_device_id id, autotuner_device *d) {
+static inline const autotuner_device *autotuner_describe(cl_device_id id, autotuner_device *d) {
     char text[1024] = "", version[1024] = "", extensions[16384] = "";
     cl_platform_id platform = NULL;
     cl_device_type type = 0;
@@ -130,6 +130,7 @@ static inline void autotuner_describe(cl_device_id id, autotuner_device *d) {
     d->preferred_vector_width = width;
     d->is_cpu = (type & CL_DEVICE_TYPE_CPU) && !(type & CL_DEVICE_TYPE_GPU);
     d->is_gpu = (type & CL_DEVICE_TYPE_GPU) && !(type & CL_DEVICE_TYPE_CPU);
+    return d;
 }
 
 /* Expressions work on doubles. A NULL local size is NaN. Word i is 1e300 + i * 1e290, which no
@@ -168,33 +169,15 @@ static inline int autotuner_option(autotune_launch *launch, const char *text) {
     return !*text || autotuner_append(launch->options, sizeof launch->options, *launch->options ? " %s" : "%s", text);
 }
 
-static inline int autotuner_define(const autotuner_device *d, autotune_launch *launch, const char *name,
+/* `plain` and `spaced` are formats: the second is for a word with a space. */
+static inline int autotuner_define(autotune_launch *launch, const char *plain, const char *spaced,
                                    double value, const char *const *words) {
     char text[sizeof launch->options] = "", number[64] = "", *comma;
     const char *word = autotuner_is_word(value) ? words[autotuner_word(value)] : number;
     autotuner_append(number, sizeof number, "%.17g", value != value ? fabs(value) : value + 0.0);
     if ((comma = strchr(number, ','))) *comma = '.'; /* whatever the locale */
-    return autotuner_append(text, sizeof text, !strchr(word, ' ') ? "-D%s=%s"
-                            : d->is_rusticl ? "\"-D%s=%s\"" : "-D%s=\"%s\"", name, word) &&
+    return autotuner_append(text, sizeof text, strchr(word, ' ') ? spaced : plain, word) &&
            autotuner_option(launch, text);
-}
-
-/* An attempt returns 1 once it has filled in the launch, 0 for an offer that is not valid here, and
- * -1 for an overflow. The offers are tried from the least rank up, and an infinite one never. */
-typedef int (*autotuner_try)(const autotuner_device *, const double *size, int offer, autotune_launch *);
-
-static inline int autotuner_choose(const autotuner_device *d, const double *size, double *ranks, int count,
-                                   autotuner_try attempt, autotune_launch *launch) {
-    int i, best, outcome = 0;
-    while (!outcome) {
-        for (i = best = 0; i < count; i++)
-            if (ranks[i] < ranks[best]) best = i;
-        if (ranks[best] == INFINITY) return -1;
-        ranks[best] = INFINITY;
-        outcome = attempt(d, size, best, launch);
-    }
-    launch->error = outcome > 0 ? NULL : "the size overflows an argument or the options";
-    return outcome > 0 ? 0 : -1;
 }
 
 #endif

@@ -14,10 +14,10 @@ import pyopencl as cl
 from autotune.backend.bench.program import Program, allocate, bind
 from autotune.backend.opencl.pyopencl_driver import PyOpenCL, copy
 from autotune.errors import CallError
-from autotune.model.plan import INPUTS, OUTPUTS, Slot, Step
+from autotune.model.plan import ARRAYS, INPUTS, OUTPUTS, Role, Slot
 from autotune.paths import bundled_specs
 from autotune.runtime.lookup import Tuned
-from autotune.runtime.memory import Place, overlap, overlaps_itself, place_of
+from autotune.runtime.memory import overlap, overlaps_itself, place_of
 from autotune.spec.function import Function
 from autotune.spec.model import Spec
 from autotune.spec.planner import Planner
@@ -43,9 +43,8 @@ class Site:
         )
         """Such a kernel needs little alignment, and with an empty input it sums over nothing."""
         self.alignment = 16 if self.bundled else queue.device.mem_base_addr_align // 8
-        self.unordered = bool(
-            queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        )
+        out_of_order = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self.unordered = bool(queue.properties & out_of_order)
         self.lock = threading.Lock()
         """Held while a call is enqueued, as kernel arguments and spares are shared."""
         self._spares: dict[str, Any] = {}
@@ -63,14 +62,11 @@ class Site:
 
     def transfer(self, slot: Slot, target: Any, source: Any, waits: Sequence[cl.Event]) -> cl.Event:
         """Copy an argument on the device."""
-        extent: dict[str, Any] = (
-            {"src_origin": (0, 0), "dest_origin": (0, 0), "region": source.shape}
-            if slot.image
-            else {"byte_count": slot.nbytes}
-        )
-        event: cl.Event = cl.enqueue_copy(
-            self.queue, self.as_buffer(target), self.as_buffer(source), wait_for=waits, **extent
-        )
+        extent: dict[str, Any] = {"byte_count": slot.nbytes}
+        if slot.image:
+            extent = {"src_origin": (0, 0), "dest_origin": (0, 0), "region": source.shape}
+        target, source = self.as_buffer(target), self.as_buffer(source)
+        event: cl.Event = cl.enqueue_copy(self.queue, target, source, wait_for=waits, **extent)
         return event
 
     def as_buffer(self, memory: Any) -> Any:
@@ -95,14 +91,14 @@ class Call:
     ) -> None:
         self.tuned, self._site, plan, slots = tuned, site, tuned.launch, tuned.launch.slots
         self._queue, self._queue_id = site.queue, site.queue.int_ptr
-        arrays = plan.arrays
+        arrays = [slot for slot in slots if slot.role in ARRAYS]
         self._staged = [s for s in arrays if not isinstance(arguments.get(s.name), site.array_type)]
         self._any_on_device = len(self._staged) < len(arrays)
         self._omitted = [slot for slot in arrays if slot.name not in arguments]
         self._scalars = [s for s in slots if s.role == "scalar" and s.name in arguments]
-        scope, args = site.planner.scope(tuned.size, tuned.config), site.spec.args
-        self._ranges = {a.name: [float(part(scope)) for part in a.range] for a in args if a.value}
-        free = {arg.name for arg in args if arg.may_be_overridden} - {*tuned.scalars}
+        scope, own = site.planner.scope(tuned.size, tuned.config), site.spec.args
+        self._ranges = {a.name: [float(part(scope)) for part in a.range] for a in own if a.value}
+        free = {arg.name for arg in own if arg.may_be_overridden} - {*tuned.scalars}
         self.pinned = [
             (s, np.array(s.value, s.dtype).tobytes()) for s in self._scalars if s.name in free
         ]
@@ -114,15 +110,16 @@ class Call:
         pairs = itertools.combinations(range(len(self._arrays)), 2)
         self._pairs = [pair for pair in pairs if pair[0] < len(self._outputs)]
         self._cleared = [(at, s) for at, s in enumerate(self._outputs) if s.name in tuned.cleared]
-        self._steps = [self._bound(program, step) for step in plan.steps] if program else []
-
-    def _bound(self, program: Program, step: Step) -> tuple[Any, ...]:
-        """A kernel and its step, what each call sets, and the other arguments, to keep them alive."""
-        plan, kernel = self.tuned.launch, program.kernel(step.kernel)
-        slots = list(enumerate(plan.args_of(step)))
-        arrays = [(index, self._arrays.index(s)) for index, s in slots if s in self._arrays]
-        scalars = [(index, slot) for index, slot in slots if slot in self._scalars]
-        return kernel, step, arrays, scalars, bind(self._site.driver, kernel, plan, step, {})
+        scratch = {s.name: allocate(site.driver, s) for s in slots if s.role == Role.SCRATCH}
+        self._steps = []
+        """Each a kernel, its step, what a call sets, and the other arguments, to keep them alive."""
+        for step in plan.steps:
+            assert program
+            kernel, args = program.kernel(step.kernel), list(enumerate(plan.args_of(step)))
+            places = [(index, self._arrays.index(s)) for index, s in args if s in self._arrays]
+            scalars = [(index, slot) for index, slot in args if slot in self._scalars]
+            fixed = bind(site.driver, kernel, plan, step, scratch)
+            self._steps.append((kernel, step, places, scalars, fixed))
 
     def run(self, arguments: Mapping[str, Any], wait_for: Sequence[cl.Event] | None) -> Any:
         waits = list(wait_for) if wait_for else []
@@ -190,9 +187,7 @@ class Call:
 
         slots, tuned = self.tuned.launch.slots, self.tuned
         outputs = {slot.name: values[slot.name] for slot in slots if slot.role in OUTPUTS}
-        outputs |= {
-            n: v.get(self._queue) for n, v in outputs.items() if not isinstance(v, np.ndarray)
-        }
+        outputs |= {n: v.get(self._queue) for n, v in outputs.items() if hasattr(v, "get")}
         scalars = scalars_of(tuple(s._replace(value=values.get(s.name, s.value)) for s in slots))
         with np.errstate(all="ignore"):
             return finish(outputs | scalars, {**tuned.config, **tuned.size})
@@ -211,11 +206,8 @@ class Call:
                     waits += place.reads.values()
             suspect = addresses % site.alignment
             for one, other in self._pairs:
-                if (
-                    places[one].start < places[other].stop
-                    and places[other].start < places[one].stop
-                ):
-                    suspect = True
+                a, b = places[one], places[other]
+                suspect = suspect or (a.start < b.stop and b.start < a.stop)
             enqueue = self._enqueue_on_spares if suspect else self._enqueue
             if site.unordered:
                 # Events are not enough: most of pyopencl's own operations wait for none.
@@ -224,21 +216,18 @@ class Call:
                 cl.enqueue_barrier(self._queue, [event])
             else:
                 event = enqueue(values, memories, waits)
-            self._record(event, values, places)
+            # Later calls find the event in the place of those that it waited for.
+            for at, name, written in self._uses:
+                if written or site.unordered:
+                    values[name].events[:] = (event,)
+                reads = places[at].reads
+                if written:
+                    reads.clear()
+                else:
+                    if self._queue_id not in reads:
+                        places[at].forget_finished_reads()
+                    reads[self._queue_id] = event
         return event
-
-    def _record(self, event: cl.Event, values: Mapping[str, Any], places: list[Place]) -> None:
-        """Leave the event for later calls, in the place of those that it waited for."""
-        for at, name, written in self._uses:
-            place = places[at]
-            if written or self._site.unordered:
-                values[name].events[:] = (event,)
-            if written:
-                place.reads.clear()
-            else:
-                if self._queue_id not in place.reads:
-                    place.forget_finished_reads()
-                place.reads[self._queue_id] = event
 
     def _enqueue_on_spares(
         self, values: Mapping[str, Any], memories: list[Any], waits: list[cl.Event]
@@ -291,20 +280,16 @@ class Call:
         return None
 
     def _scalar(self, slot: Slot, value: Any) -> bytes:
-        why = ""
+        why = f"is no {slot.dtype}"
         try:
             with np.errstate(all="raise", under="ignore"):
                 packed = np.array(value.tolist() if hasattr(value, "tolist") else value, slot.dtype)
-            if (
-                packed.shape == slot.shape
-                and not isinstance(value, str | None)
-                and (packed.dtype.kind == "f" or (packed == value).all())
-            ):
-                ends = self._ranges.get(slot.name)
+            is_number = packed.shape == slot.shape and not isinstance(value, str | None)
+            if is_number and (packed.dtype.kind == "f" or (packed == value).all()):
+                ends = self._ranges[slot.name]
                 if not ends or ((ends[0] <= packed) & (packed < ends[1])).all():
                     return packed.tobytes()
                 why = f"is outside its range [{ends[0]:g}, {ends[1]:g}); widen that and tune again"
         except (ValueError, TypeError, ArithmeticError):
             pass
-        why = why or f"is no {slot.dtype}"
         raise CallError(f"{self._site.spec.name}: {slot.name} is {value!r}, which {why}")

@@ -74,16 +74,13 @@ class Chooser:
             why += f" with {'another ' + name if value is None else f'{name}={value}'}"
             first = "have the reference take" if value is None else "mend the kernel for that"
             mend = f"{first} '{name}', and {mend}"
-        return NotTunedError(
-            f"{spec.where}: {why} at {size} for {device.hardware} with driver {device.driver}"
-            + f" ({fault})" * bool(fault)
-            + f"; {mend}"
-        )
+        place = f"{size} for {device.hardware} with driver {device.driver}"
+        return NotTunedError(f"{spec.where}: {why} at {place}{f' ({fault})' * bool(fault)}; {mend}")
 
     def _all(self, own: list[Entry]) -> Iterator[Offer]:
         yield from self._exact(own)
         yield from self._lent(own)
-        yield from self._exact(others := find.other_drivers(self._planner, self._roots).entries)
+        yield from self._exact(others := find.other_drivers(self._planner, self._roots))
         yield from self._lent(others)
         yield from self._defaults()
         winners = self._offers.at(self._size, self._offers.lent(own, "config"))
@@ -130,13 +127,12 @@ class Chooser:
         if offer.trust == Trust.SURE:
             yield offer
         elif self._size not in self._offers.failures(offer):
-            verdict = self._ask(offer, self._size, sanitize=sanitize)
-            yield from _borne_out(offer, verdict)
+            yield from _borne_out(offer, self._ask(offer, self._size, sanitize))
 
     def _takes(self, offer: Offer, values: Mapping[str, Any]) -> bool:
         if values.keys() <= {*offer.scalars}:
             return True
-        verdict = self._ask(offer._replace(trust=Trust.SUSPECT), self._size, values=values)
+        verdict = self._ask(offer, self._size, values=values)
         return bool(verdict and not verdict.fault)
 
     def is_heeded(self, name: str) -> bool:
@@ -149,15 +145,13 @@ class Chooser:
         from autotune.verify.recheck import Question, UncheckedError, recheck
 
         planner, config = self._planner, offer.config
+        patient = offer.trust == Trust.SUSPECT or "values" in aim
         if planner.broken_rule(size, config) or (self._obstacle and self._obstacle.hangs):
             return None
         sanitize = sanitize or not (offer.entry and offer.entry.checked)
-        question, patient = (
-            Question(size, config, offer.cleared, sanitize, **aim),
-            offer.trust == Trust.SUSPECT,
-        )
+        question = Question(size, config, offer.cleared, sanitize, patient=patient, **aim)
         try:
-            verdict = recheck(planner, question, self._connection, patient)
+            verdict = recheck(planner, question, self._connection)
         except UncheckedError as problem:
             self._fault, self._obstacle = f"it cannot be checked: {problem}", problem
             find.warn_once(f"{planner.spec.name}: cannot check {show(config)} here: {problem}")

@@ -15,7 +15,7 @@ from autotune.backend.bench.program import Program
 from autotune.backend.codes import REFUSALS
 from autotune.backend.opencl import vendor
 from autotune.backend.opencl.discover import all_devices, described
-from autotune.db import store
+from autotune.db.store import PathLike, locate
 from autotune.errors import CallError, DeviceError, suggest
 from autotune.model.failure import Failure, Status
 from autotune.model.plan import ARRAYS, INPUTS, OUTPUTS, Plan
@@ -25,23 +25,23 @@ from autotune.runtime.choice import Chooser
 from autotune.runtime.lookup import Tuned, device_of, tuned_as
 from autotune.runtime.offers import Match
 from autotune.spec.infer import infer_size, layout_of
-from autotune.spec.model import Spec
 from autotune.spec.read import SpecLike, read_spec
 
 _MAX_CALLS = 1024
 Key = tuple[object, ...]
+Arguments = Mapping[str, Any]
+Layout = tuple[tuple[int, ...], Any]
+"""A shape and a dtype."""
 
 
 def load(
-    spec: SpecLike,
-    queue: cl.CommandQueue,
-    db: store.PathLike | None = None,
-    *,
-    strict: bool = False,
+    spec: SpecLike, queue: cl.CommandQueue, db: PathLike | None = None, *, strict: bool = False
 ) -> Kernel:
     """A callable that runs the kernel on `queue` with the best known config for each size."""
+    if not isinstance(queue, cl.CommandQueue):
+        raise CallError(f"load: expected a pyopencl CommandQueue, not {type(queue).__name__}")
     read = read_spec(spec)
-    return Kernel(read, queue, store.locate(db, read.folder), strict)
+    return Kernel(Site(read, queue), locate(db, read.folder), strict)
 
 
 def context(device: Any = None, spec: SpecLike | None = None) -> cl.Context:
@@ -59,19 +59,12 @@ def context(device: Any = None, spec: SpecLike | None = None) -> cl.Context:
 class Kernel:
     """Call it with the spec's arguments by name. It may be shared between threads."""
 
-    def __init__(
-        self, spec: Spec, queue: cl.CommandQueue, roots: Sequence[Path], strict: bool
-    ) -> None:
-        if not isinstance(queue, cl.CommandQueue):
-            raise CallError(f"load: expected a pyopencl CommandQueue, not {type(queue).__name__}")
-        self.spec, self.queue, self._site = spec, queue, Site(spec, queue)
-        self._array_type, self._roots, self._strict = self._site.array_type, roots, strict
-        self._planner = self._site.planner
-        self._sizes = {name: name for name in (*spec.size_names, *spec.types)} | {
-            arg.name: arg.value[0].text
-            for arg in spec.args
-            if arg.value and arg.value[0].text in spec.size_names
-        }
+    def __init__(self, site: Site, roots: Sequence[Path], strict: bool) -> None:
+        self.spec, self.queue, self._site, self._planner = site.spec, site.queue, site, site.planner
+        self._array_type, self._roots, self._strict = site.array_type, roots, strict
+        numbers, given = site.spec.size_names, (arg for arg in site.spec.args if arg.value)
+        self._sizes = {name: name for name in (*numbers, *site.spec.types)}
+        self._sizes |= {a.name: a.value[0].text for a in given if a.value[0].text in numbers}
         self._programs: dict[tuple[str, ...], Program] = {}
         self._calls: dict[Key, Call] = {}
         self._refused: set[object] = set()
@@ -97,14 +90,12 @@ class Kernel:
     def lookup(self, size: Mapping[str, Any]) -> Tuned:
         return next(self._choices(self.spec.size(size), {}))
 
-    def _choices(self, size: Size, values: Mapping[str, Any]) -> Iterator[Tuned]:
+    def _choices(self, size: Size, values: Arguments) -> Iterator[Tuned]:
         found = Chooser(self._planner, size, self._roots).choices(self._strict, values)
         return (tuned_as(self._planner, size, choice) for choice in found)
 
     def __call__(self, *, wait_for: Sequence[cl.Event] | None = None, **arguments: Any) -> Any:
-        """Call, and return the event. If outputs are left out, they are made and returned
-        instead.
-        """
+        """Returns the event; or the outputs, if they were left out."""
         array_type, sizes = self._array_type, self._sizes
         key: Key = tuple(
             [
@@ -132,9 +123,7 @@ class Kernel:
         self._calls.pop(key, None)
         return self(wait_for=wait_for, **arguments)
 
-    def _for_other_values(
-        self, key: Key, call: Call, arguments: dict[str, Any]
-    ) -> tuple[Key, Call]:
+    def _for_other_values(self, key: Key, call: Call, arguments: Arguments) -> tuple[Key, Call]:
         """The call that is right for those values of scalars that nothing vouches for."""
         values: dict[str, Any] = {}
         while departure := call.departure(arguments):
@@ -147,25 +136,19 @@ class Kernel:
             call = self._calls.get(key) or self._prepare(key, arguments, values)
         return key, call
 
-    def _prepare(self, key: Key, arguments: dict[str, Any], values: Mapping[str, Any]) -> Call:
-        self._check_names(arguments)
-        layouts = {
-            a.name: self._layout(a.name, a.image, arguments[a.name])
-            for a in self.spec.arrays
-            if a.name in arguments
-        }
+    def _prepare(self, key: Key, arguments: Arguments, values: Arguments) -> Call:
+        layouts = self._layouts(arguments)
         named = {self._sizes[name]: v for name, v in arguments.items() if name in self._sizes}
         size = infer_size(self.spec, layouts, named)
         with self._planning:
             tuned, program = self._empty(size, arguments) or self._build(size, values)
-            call = Call(self._site, tuned, program, arguments)
-            self._check_slots(call, layouts, arguments)
+            self._check_slots(tuned, layouts, arguments)
             if len(self._calls) >= _MAX_CALLS:
                 self._calls.clear()
-            self._calls[key] = call
+            call = self._calls[key] = Call(self._site, tuned, program, arguments)
         return call
 
-    def _check_names(self, arguments: Mapping[str, Any]) -> None:
+    def _layouts(self, arguments: Arguments) -> dict[str, Layout]:
         spec, args = self.spec, {arg.name: arg for arg in self.spec.args}
         for name in (name for name in arguments if name not in self._sizes):
             if name not in args:
@@ -175,32 +158,31 @@ class Kernel:
         for arg in spec.arrays:
             if arg.role in INPUTS and arg.name not in arguments:
                 raise CallError(f"{spec.name}: '{arg.name}' is missing; pass each array by name")
+        given = (arg for arg in spec.arrays if arg.name in arguments)
+        return {arg.name: self._layout(arg.name, arg.image, arguments[arg.name]) for arg in given}
 
-    def _check_slots(
-        self, call: Call, layouts: Mapping[str, Any], arguments: Mapping[str, Any]
-    ) -> None:
-        for slot in call.tuned.launch.slots:
+    def _check_slots(self, tuned: Tuned, layouts: dict[str, Layout], arguments: Arguments) -> None:
+        for slot in tuned.launch.slots:
             name, where = slot.name, f"{self.spec.name}: {slot.name}"
             if name in layouts and (found := layouts[name]) != (slot.shape, np.dtype(slot.dtype)):
                 raise CallError(
                     f"{where} has shape {found[0]} and dtype {found[1]}; "
-                    f"at {show(call.tuned.size)} it must have shape {slot.shape} and dtype {slot.dtype}"
+                    f"at {show(tuned.size)} it must have shape {slot.shape} and dtype {slot.dtype}"
                 )
             if name in arguments and name in self._sizes and arguments[name] != slot.value:
                 raise CallError(f"{where} must be {slot.value}; leave it out")
 
-    def _empty(self, size: Size, arguments: Mapping[str, Any]) -> tuple[Tuned, None] | None:
+    def _empty(self, size: Size, arguments: Arguments) -> tuple[Tuned, None] | None:
         """A plan with no steps, if an array has no elements at this size whatever the config."""
         spec, scope = self.spec, self._planner.scope(size, {})
-        known = (
-            (a.name, part) for a in spec.arrays for part in a.shape if part.names <= scope.keys()
-        )
-        if not (empty := next((name for name, part in known if part(scope) == 0), None)):
+        parts = ((arg.name, part) for arg in spec.arrays for part in arg.shape)
+        empties = [name for name, part in parts if part.names <= scope.keys() and part(scope) == 0]
+        if not empties:
             return None
         # A shape may depend on the local size, so NULL will not do.
         config = next(c for c in self._planner.defaults() if None not in c.values())
         scope = self._planner.scope(size, config)
-        where = f"{spec.name}: {empty} is empty at {show(size)}"
+        where = f"{spec.name}: {empties[0]} is empty at {show(size)}"
         for arg in spec.arrays:
             if not all(0 <= part(scope) < math.inf for part in arg.shape):
                 raise CallError(f"{where}, where {arg.name} has no shape; skip the call")
@@ -216,11 +198,10 @@ class Kernel:
                     f"skip the call and set {slot.name} yourself"
                 )
         plan, names = Plan((), tuple(slots), ()), tuple(slot.name for slot in slots)
-        return Tuned(
-            config, [], (), None, Match.DEFAULT, size, spec.source, plan, names, names
-        ), None
+        tuned = Tuned(config, [], (), None, Match.DEFAULT, size, spec.source, plan, names, names)
+        return tuned, None
 
-    def _layout(self, name: str, image: bool, value: Any) -> tuple[tuple[int, ...], Any]:
+    def _layout(self, name: str, image: bool, value: Any) -> Layout:
         where = f"{self.spec.name}: {name}"
         if isinstance(value, np.ndarray):
             return layout_of(value)
@@ -234,12 +215,10 @@ class Kernel:
         if value.size and not value.flags.c_contiguous:
             raise CallError(f"{where} is not C-contiguous; pass a contiguous copy")
         if value.size and value.offset:
-            raise CallError(
-                f"{where} has an offset of {value.offset} bytes into its buffer; pass a copy"
-            )
+            raise CallError(f"{where} has an offset of {value.offset} bytes; pass a copy")
         return layout_of(value)
 
-    def _build(self, size: Size, values: Mapping[str, Any]) -> tuple[Tuned, Program]:
+    def _build(self, size: Size, values: Arguments) -> tuple[Tuned, Program]:
         """The most fitting config that builds and is within the built kernel's limits."""
         spec = self.spec
         for tuned in self._choices(size, values):
@@ -255,9 +234,8 @@ class Kernel:
                 cause = failure
                 if tuned.match == Match.DEFAULT and failure.status == Status.COMPILE:
                     break
-        raise DeviceError(
-            f"{spec.where}: no config can run: {cause}; see: autotune doctor {spec.where}"
-        )
+        mend = f"see: autotune doctor {spec.where}"
+        raise DeviceError(f"{spec.where}: no config can run: {cause}; {mend}")
 
 
 def _kind(value: Any) -> object:
@@ -267,7 +245,7 @@ def _kind(value: Any) -> object:
     return (_image_layout(value), value.context) if isinstance(value, cl.Image) else type(value)
 
 
-def _image_layout(image: Any) -> tuple[tuple[int, ...], Any]:
+def _image_layout(image: Any) -> Layout:
     names: Any = cl.channel_type
     name = names.to_string(image.format.channel_data_type)
     letter = "f" if "FLOAT" in name or "NORM" in name else "u" if name.startswith("UN") else "i"

@@ -29,9 +29,8 @@ def _may_be_words(value: Any) -> bool:
 
 def truth(value: Any) -> Any:
     if _may_be_words(value):
-        return (
-            np.not_equal(value := np.asarray(value, object), "") & (value != 0) & (value == value)
-        )
+        value = np.asarray(value, object)
+        return np.not_equal(value, "") & (value != 0) & (value == value)
     return np.abs(value) > 0
 
 
@@ -65,7 +64,7 @@ def _mod(a: Any, b: Any) -> Any:
     return a - b * np.floor(np.true_divide(a, b)) if _floors_exactly(a, b) else np.mod(a, b)
 
 
-_BINARY: dict[type, Any] = {
+_OPERATORS: dict[type, Any] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
@@ -78,8 +77,6 @@ _BINARY: dict[type, Any] = {
     ast.BitAnd: _bitwise(np.bitwise_and),
     ast.BitOr: _bitwise(np.bitwise_or),
     ast.BitXor: _bitwise(np.bitwise_xor),
-}
-_UNARY: dict[type, Any] = {
     ast.USub: np.negative,
     ast.UAdd: np.positive,
     ast.Invert: lambda a: -1.0 - a,
@@ -165,9 +162,8 @@ class Expr:
         if not (self._has_words or any(map(_may_be_words, columns.values()))):
             return np.where(rows, step(scope), value)
         new = step({name: v[rows] if np.ndim(v) else v for name, v in columns.items()})
-        merged = np.empty(
-            len(rows), object if _may_be_words(value) or _may_be_words(new) else float
-        )
+        kind = object if _may_be_words(value) or _may_be_words(new) else float
+        merged = np.empty(len(rows), kind)
         merged[:] = value
         merged[rows] = new
         return merged
@@ -198,15 +194,14 @@ class Expr:
                 return lambda scope: constant
             case ast.Name(id=name):
                 if name not in self._known:
-                    raise self._error(
-                        f"has the unknown name '{name}'; {suggest(name, self._known)}"
-                    )
+                    mend = suggest(name, self._known)
+                    raise self._error(f"has the unknown name '{name}'; {mend}")
                 self.names.add(name)
                 return operator.itemgetter(name)
-            case ast.BinOp(left, op, right) if type(op) in _BINARY:
-                return self._arithmetic(_BINARY[type(op)], left, right)
-            case ast.UnaryOp(op, operand) if type(op) in _UNARY:
-                return self._arithmetic(_UNARY[type(op)], operand)
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return self._arithmetic(_OPERATORS[type(op)], left, right)
+            case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+                return self._arithmetic(_OPERATORS[type(op)], operand)
             case ast.BoolOp(op, values):
                 return self._logic(isinstance(op, ast.And), *map(self._compile, values))
             case ast.IfExp(test, body, orelse):
@@ -248,11 +243,8 @@ def spell_out(node: ast.Compare | ast.UnaryOp) -> ast.expr:
     match node:
         case ast.Compare(left, [op], [ast.List(items) | ast.Tuple(items) | ast.Set(items)]):
             inside = isinstance(op, ast.In)
-            tests: list[ast.expr] = [
-                ast.Compare(left, [ast.Eq() if inside else ast.NotEq()], [item]) for item in items
-            ]
-            return ast.BoolOp(
-                ast.Or() if inside else ast.And(), tests or [ast.Constant(not inside)]
-            )
+            sign, logic = (ast.Eq(), ast.Or()) if inside else (ast.NotEq(), ast.And())
+            tests: list[ast.expr] = [ast.Compare(left, [sign], [item]) for item in items]
+            return ast.BoolOp(logic, tests or [ast.Constant(not inside)])
     pairs = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
     return ast.BoolOp(ast.And(), [ast.Compare(a, [op], [b]) for a, op, b in pairs])

@@ -88,10 +88,8 @@ class Planner:
 
     def check_size(self, size: Size) -> None:
         """Refuse a size that no config could run."""
-        scope = self.scope(size, {})
-        for label, rule in self.rules:
-            if rule.names <= scope.keys() and not truth(rule(scope)):
-                raise SpecError(f"{self.spec.where}: the size {show(size)} breaks {label}")
+        if label := self.broken_rule(size, {}):
+            raise SpecError(f"{self.spec.where}: the size {show(size)} breaks {label}")
 
     def admit(self, stored: Mapping[str, Any]) -> Config | None:
         """A config from outside, rebuilt from the spec's own values; None if it has any other."""
@@ -118,11 +116,9 @@ class Planner:
 
     def clearing(self, outputs: Sequence[str]) -> Planner:
         """For a kernel that expects zeros in these outputs."""
-        zero = Expr(0, (), self.spec.where)
-        args = (
-            a._replace(role="inout", fill=zero) if a.name in outputs else a for a in self.spec.args
-        )
-        return Planner(self.spec._replace(args=tuple(args)), self.device) if outputs else self
+        spec, zero = self.spec, self.expr("0")
+        args = (a._replace(role="inout", fill=zero) if a.name in outputs else a for a in spec.args)
+        return Planner(spec._replace(args=tuple(args)), self.device) if outputs else self
 
     def family(self, config: Mapping[str, Value]) -> tuple[Value, ...]:
         """The same for configs that differ only in how their work groups are formed."""
@@ -135,22 +131,21 @@ class Planner:
 
     def changed(self, config: Config, changes: Mapping[str, str]) -> Config:
         """A config with some values replaced by ones that a user typed."""
-        config = dict(config)
-        if not changes.keys().isdisjoint(self.spec.locals):
-            config |= {name: config[name] or 1 for name in self.spec.locals}
+        spec, config = self.spec, dict(config)
+        if not changes.keys().isdisjoint(spec.locals):
+            config |= {name: config[name] or 1 for name in spec.locals}
         for name, text in changes.items():
             if name not in config:
                 raise SpecError(f"--config: unknown param '{name}'; {suggest(name, config)}")
             config[name] = scalar(text)
         if (admitted := self.admit(config)) is None:
-            raise SpecError(
-                f"--config: {show(changes)} is not among the values in {self.spec.where}"
-            )
+            raise SpecError(f"--config: {show(changes)} is not among the values in {spec.where}")
         return admitted
 
     def broken_rule(self, size: Size, config: Config) -> str | None:
         scope = self.scope(size, config)
-        return next((label for label, rule in self.rules if not truth(rule(scope))), None)
+        testable = (pair for pair in self.rules if pair[1].names <= scope.keys())
+        return next((label for label, rule in testable if not truth(rule(scope))), None)
 
     def defaults(self) -> Iterator[Config]:
         """Each param's first value with NULL, then with the listed or with modest local sizes."""
@@ -159,8 +154,9 @@ class Planner:
         if self.null_allowed:
             yield config | dict.fromkeys(names)
         listed = itertools.product(*(self.params.get(name, (None,)) for name in names))
-        for fixed, modest in itertools.product(itertools.islice(listed, 16), _MODEST[len(names)]):
-            yield config | {n: f or m for n, f, m in zip(names, fixed, modest, strict=False)}
+        pairs = itertools.product(itertools.islice(listed, 16), _MODEST[len(names)])
+        for group in dict.fromkeys(tuple(map(lambda f, m: f or m, *pair)) for pair in pairs):
+            yield config | dict(zip(names, group, strict=True))
 
     def param_options(self, config: Config) -> list[str]:
         options = []

@@ -15,6 +15,9 @@ from autotune.model.device import Device
 from autotune.spec import dtypes
 from autotune.spec.model import MAX_SIZE, Arg, Spec
 
+Rule = tuple[str, str]
+"""A label, and what a valid config meets beside the spec's constraints."""
+
 
 class Launch(NamedTuple):
     """A `Step`, with an expression for each number."""
@@ -26,8 +29,7 @@ class Launch(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    rules: list[tuple[str, str]]
-    """Each a label, and what a valid config meets beside the spec's constraints."""
+    rules: list[Rule]
     steps: list[Launch]
     nbytes: dict[str, str]
     """Of each array and `__local` argument."""
@@ -48,10 +50,10 @@ def lower(spec: Spec, device: Device) -> Recipe:
     options: list[tuple[str, Sequence[str]]] = [("1", spec.options)]
     for name in spec.types:
         for test, dtype, lanes in _typings(spec, Arg("", "in", name)):
-            c_name = dtypes.C_NAMES[dtype] + (str(lanes) if lanes > 1 else "")
+            c_name = dtypes.c_name(dtypes.spell(dtype, lanes))
             options.append((test, [f"-D{name}={c_name}", f"-D{name}_IS_{c_name}=1"]))
     return Recipe(
-        [*_group_rules(spec, device, local), *_argument_rules(spec, device, nbytes)],
+        list(_rules(spec, device, local, nbytes)),
         [Launch(spec.kernel, tuple(arg.name for arg in spec.args), items, local)],
         nbytes,
         {arg.name: list(_fits(spec, arg)) for arg in spec.args},
@@ -85,7 +87,7 @@ def _fits(spec: Spec, arg: Arg) -> Iterator[str]:
         yield " and ".join(tests) or "1"
 
 
-def _group_rules(spec: Spec, device: Device, local: list[str]) -> Iterator[tuple[str, str]]:
+def _rules(spec: Spec, device: Device, local: list[str], nbytes: dict[str, str]) -> Iterator[Rule]:
     null = "not LOCAL_X > 0 or " if spec.locals else ""
     label = f"the device's limit of {device.max_work_group_size} work items"
     yield label, f"{null}{'*'.join(local)} <= max_work_group_size"
@@ -98,11 +100,6 @@ def _group_rules(spec: Spec, device: Device, local: list[str]) -> Iterator[tuple
         if not spec.pad:
             label = f"the need for the local size to divide '{items.text}' (see 'pad')"
             yield label, f"{null}_nonuniform or ceil({items.python}) % {group} == 0"
-
-
-def _argument_rules(
-    spec: Spec, device: Device, nbytes: dict[str, str]
-) -> Iterator[tuple[str, str]]:
     for arg in spec.args:
         for part in arg.shape:
             label = f"the need for the array '{arg.name}' to have elements"
@@ -110,6 +107,6 @@ def _argument_rules(
         for part in arg.value:
             if not part.names.isdisjoint(spec.locals):
                 yield f"{arg.name}'s need for a local size", f"abs({part.python}) >= 0"
-    if local := [nbytes[arg.name] for arg in spec.args if arg.role == "local"]:
+    if tiles := [nbytes[arg.name] for arg in spec.args if arg.role == "local"]:
         label = f"the device's {device.local_mem_size} bytes of local memory"
-        yield label, f"{' + '.join(local)} <= local_mem_size"
+        yield label, f"{' + '.join(tiles)} <= local_mem_size"

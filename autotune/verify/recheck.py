@@ -34,8 +34,8 @@ from autotune.verify.setup import Setup, open_setup
 from autotune.verify.sizes import Sizes
 
 _PATIENCE_S, _HASTE_S, _PROBING_S, _IDLE_S = 60.0, 10.0, 10.0, 5.0
-_MAX_VALUES = 64
-"""The verdicts on values of scalars that one process keeps. A caller may never repeat one."""
+_MAX_VERDICTS = 256
+"""Beyond this, a process keeps none on values of scalars: a caller may never repeat one."""
 _MODEST_ELEMENTS = 1 << 16
 
 
@@ -50,6 +50,8 @@ class Question(NamedTuple):
     """Whether it is only about which scalars the reference takes."""
     values: Mapping[str, Any] = {}
     """If any, it is only about these values of scalars."""
+    patient: bool = True
+    """Whether a slow reference is waited for, as the config is not served without a verdict."""
 
 
 class Verdict(NamedTuple):
@@ -62,38 +64,32 @@ class Verdict(NamedTuple):
 class UncheckedError(AutotuneError):
     """The check could not be made, which says nothing about the config."""
 
-    hangs = False
-    """The spec's own functions did not return, so another check would wait as long."""
+    @property
+    def hangs(self) -> bool:
+        """Whether the spec's functions did not return, so that another check would wait as long."""
+        return isinstance(self.__cause__, TooSlowError)
 
 
 _verdicts: dict[str, Verdict] = {}
-_on_values: set[str] = set()
 _idle: dict[str, tuple[Setup, ExitStack, threading.Timer]] = {}
 
 
-def recheck(
-    planner: Planner, question: Question, connection: Connection | None, patient: bool = True
-) -> Verdict:
+def recheck(planner: Planner, question: Question, connection: Connection | None) -> Verdict:
     """The verdict is kept in the cache, for as long as all that it depends on stays the same."""
     spec, device = planner.spec, planner.device
 
     def key(*facts: object) -> str:
         return digest((device.hardware, device.driver, spec.version, criteria_of(spec), facts))
 
-    asked = key_of(question.size), key_of(question.config), *question[2:]
+    asked = key_of(question.size), key_of(question.config), *question[2:-1]
     if known := _remembered(key(asked)):
         return known
     try:
         with _workers(planner, connection, key() if question.values else None) as setup:
-            setup = replace(
-                setup, planner=planner.clearing(question.cleared), clock=Clock(_PATIENCE_S)
-            )
-            verdict = _answer(setup, question, patient)
+            verdict = _answer(replace(setup, planner=planner.clearing(question.cleared)), question)
             note_reads(spec, setup.functions.files)
     except (AutotuneError, OSError, MemoryError) as problem:
-        unchecked = UncheckedError(str(problem) or "out of memory")
-        unchecked.hangs = isinstance(problem, TooSlowError)
-        raise unchecked from None
+        raise UncheckedError(str(problem) or "out of memory") from problem
     if isinstance(verdict, WrongAt):
         status = verdict.failure.status
         seen = Rejection(verdict.size, spec.version, question.config, str(status), now(), {}, "")
@@ -101,14 +97,11 @@ def recheck(
             with suppress(AutotuneError):  # for the headers that are exported later
                 merge.save(find.seen_failing(spec, True)[0], Sheet(spec.name, device, (), (seen,)))
         verdict = Verdict(str(verdict.failure) or status)
-    name = key(asked)
-    if question.values:
-        if len(_on_values) >= _MAX_VALUES:
-            mend = f"set the 'range' of {', '.join(question.values)} and tune again"
-            find.warn_once(f"{spec.name}: checks each new value of a scalar, which is slow; {mend}")
-            return verdict
-        _on_values.add(name)
-    _verdicts[name] = verdict
+    if question.values and len(_verdicts) >= _MAX_VERDICTS:
+        mend = f"set the 'range' of {', '.join(question.values)} and tune again"
+        find.warn_once(f"{spec.name}: checks each new value of a scalar, which is slow; {mend}")
+        return verdict
+    _verdicts[name := key(asked)] = verdict
     with suppress(OSError):  # then it is remembered for this process only
         (folder := paths.user_cache() / "verdicts").mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, json.dumps(verdict))
@@ -127,7 +120,7 @@ def _workers(planner: Planner, connection: Connection | None, key: str | None) -
             connection = connection or stack.enter_context(connect(planner.device))
             connection.begin(planner.spec.hints)
             setup = stack.enter_context(open_setup(connection, planner))
-        yield setup
+        yield replace(setup, clock=Clock(_PATIENCE_S))
         timer = threading.Timer(_IDLE_S, _dismiss, [key])
         if key and _idle.setdefault(key, (setup, kept := ExitStack(), timer))[2] is timer:
             kept.push(stack.pop_all())
@@ -143,18 +136,17 @@ def _dismiss(key: str) -> None:
 def _remembered(key: str) -> Verdict | None:
     with suppress(OSError, ValueError, TypeError):
         if key not in _verdicts:
-            fault, scalars, probed = json.loads(
-                (paths.user_cache() / "verdicts" / key).read_bytes()
-            )
+            path = paths.user_cache() / "verdicts" / key
+            fault, scalars, probed = json.loads(path.read_bytes())
             _verdicts[key] = Verdict(fault, tuple(scalars), Coverage(*probed))
     return _verdicts.get(key)
 
 
-def _answer(setup: Setup, question: Question, patient: bool) -> Verdict | WrongAt:
+def _answer(setup: Setup, question: Question) -> Verdict | WrongAt:
     planner, size, config = setup.planner, question.size, question.config
     if question.lend:
         size = Sizes(planner, size, config).halved(_MODEST_ELEMENTS)
-    expired = setup.clock.allow(0, _PATIENCE_S if patient else _HASTE_S)
+    expired = setup.clock.allow(0, _PATIENCE_S if question.patient else _HASTE_S)
     problem = make_problem(setup, size, config, Data(0, scalars=question.values), expired)
     with closing(problem), ExitStack() as stack:
         if question.heeded:

@@ -306,10 +306,7 @@ static void print(int status, const autotune_launch *l) {
 def test_c_and_python_agree_on_random_specs_databases_and_sizes(
     tmp_path, db, other_driver, monkeypatch
 ):
-    def no_check(self, offer, size, **aim):
-        return None
-
-    monkeypatch.setattr(Chooser, "_ask", no_check)  # as in a header
+    monkeypatch.setattr(Chooser, "_ask", lambda *_, **__: None)  # a header can check nothing
     rng, specs, calls, expected = random.Random(3), [], [], []
     for _ in range(16):
         spec, stored = random_case(rng, tmp_path, other_driver)

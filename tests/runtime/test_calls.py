@@ -314,18 +314,18 @@ def test_nothing_is_guessed_of_other_kernels(tmp_path, queue, no_builds, x, y, l
 
 
 def test_the_steps_of_a_plan_run_in_order(tmp_path, any_queue, monkeypatch):
-    source = """kernel void scale(global float *y, global float *x, int n) {
-        int i = get_global_id(0); if (i < n) y[i] = 3 * x[i]; }
-    kernel void shift(int n, global float *y) { y[2 * get_global_id(0)] += n; }"""
-    lower = planner.lower
-
-    def in_two_steps(spec, device):
-        recipe = lower(spec, device)
-        second = planner.Launch("shift", ("n", "y"), ["n / 2"], ["8"])
-        return recipe._replace(steps=[*recipe.steps, second])
-
-    monkeypatch.setattr(planner, "lower", in_two_steps)
-    kernel = autotune.load(write_spec(tmp_path, source=source), any_queue)
+    source = """kernel void scale(global float *t, global float *x) {
+        t[get_global_id(0)] = 3 * x[get_global_id(0)]; }
+    kernel void shift(int n, global float *y, global float *t) {
+        int i = 2 * get_global_id(0); y[i] = t[i] + n; y[i + 1] = t[i + 1]; }"""
+    steps = [
+        planner.Launch("scale", ("t", "x"), ["n"], ["32"]),
+        planner.Launch("shift", ("n", "y", "t"), ["n / 2"], ["8"]),
+    ]
+    lower, spec = planner.lower, read_spec(write_spec(tmp_path, source=source))
+    monkeypatch.setattr(planner, "lower", lambda *both: lower(*both)._replace(steps=steps))
+    scratch = spec.args[0]._replace(name="t", role="scratch")
+    kernel = autotune.load(spec._replace(args=(*spec.args, scratch)), any_queue)
     x, y = cla.to_device(any_queue, RAMP), full(any_queue, 0)
     kernel(x=x, y=y, wait_for=[opened_soon(any_queue)])
     for result in y.get(), kernel(x=RAMP):

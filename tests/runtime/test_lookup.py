@@ -236,8 +236,8 @@ def test_values_that_keep_changing_share_workers(tmp_path, db, queue, device, mo
     kernel, x, connections = autotune.load(spec, queue), np.ones(64, "f"), []
     connect = recheck.connect
     monkeypatch.setattr(recheck, "connect", lambda d: connections.append(d) or connect(d))
-    monkeypatch.setattr(recheck, "_on_values", set())
-    monkeypatch.setattr(recheck, "_MAX_VALUES", 3)
+    monkeypatch.setattr(recheck, "_verdicts", {})
+    monkeypatch.setattr(recheck, "_MAX_VERDICTS", 4)
     for a in range(-10, 10):
         assert (kernel(x=x, a=a) == a).all() and kernel.match == ("default" if a < 0 else "exact")
     assert len(connections) == 2 and len([*(tmp_path / "cache/verdicts").iterdir()]) == 4
