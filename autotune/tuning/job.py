@@ -83,11 +83,12 @@ def prepare(job: Job) -> Prepared:
     first, size = job.connections[0], job.size
     job.planner.check_size(size)
     planner = with_required_group(first, job.planner, size)
-    check_room(first, planner, size, default := default_config(planner, size))
+    plan = planner.plan(size, default := default_config(planner, size))
+    check_room(first, planner, size, plan)
     space = make_space(planner, size, job.settings.seed)
     lint(first, planner, size, default)
     job.tell("computing the reference", [], None)
-    first.submit(Build(first.task(planner.spec.source, planner.plan(size, default))))
+    first.submit(Build(first.task(planner.spec.source, plan)))
     for gpu in (each for each in job.connections if not (each.device.is_cpu or each.builds)):
         for _ in space.one_per_build(gpu.builders):
             gpu.submit(Open(), pool=Pool.BUILD)

@@ -42,8 +42,8 @@ def choose_loan(
         journal.launching([config], "probe")
         try:
             if (probed := prober.coverage(config)) is not None:
-                families.examiner.check_for_lending(config)
                 findings = families.examine(config, baseline)
+                families.examiner.check_for_lending(config, findings)
                 loan = Loan(config, probed, findings) if findings.complete else Loan()
             break
         except (WrongAt, Failure) as fault:

@@ -133,12 +133,15 @@ class Examiner:
             return Simulation(Seen.PART, "not run")
         return self._sanitizer.examine(self.problem, small, config, self._setup.clock)
 
-    def check_for_lending(self, config: Config) -> None:
+    def check_for_lending(self, config: Config, findings: Findings) -> None:
         """Raises `Failure` for a fault that the sanitizer finds at a ragged size."""
         sizes = Sizes(self._setup.planner, self.problem.size, config)
-        simulable = self._sanitizer and sizes.elements(sizes.speck()) <= _SIMULABLE
-        if self._sanitizer and simulable and (problem := self._right_at([sizes.speck()], config)):
-            self._sanitizer.reject_strays(problem, config, self._setup.clock)
+        fault = findings.simulation.strays.get(key_of(speck := sizes.speck()))
+        if fault is None and self._sanitizer and sizes.elements(speck) <= _SIMULABLE:
+            problem = self._right_at([speck], config)
+            fault = self._sanitizer.stray(problem, config, self._setup.clock) if problem else ""
+        if fault:
+            raise Failure(Status.WRONG, fault, family=True)
 
     def _check_wider_data(
         self, config: Config, baseline: Config, wanted: Callable[[str], bool] = lambda _: True

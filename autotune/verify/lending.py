@@ -28,7 +28,7 @@ from autotune.verify.stress import Stress, check_leftovers
 _BATCH = 32
 _STEP_S = 1.5
 """A larger size is tried only if it is expected to take no longer."""
-_QUICK_S, _QUICK_ELEMENTS = 0.06, 1 << 18
+_QUICK_S, _QUICK_ELEMENTS = 0.06, 70_000
 """Of a long size that is tried with wider data too."""
 _MAX_ELEMENTS = 1 << 25
 
@@ -148,7 +148,8 @@ class Prober:
         default = default_config(self._setup.planner, size)
         try:
             check_leftovers(problem, config)
-            if not self._stress.run(problem, wide.variants(problem), config, default, self.expired):
+            variants = wide.variants(problem, few=True)
+            if not self._stress.run(problem, variants, config, default, self.expired):
                 raise Interrupted
         except Failure as failure:
             raise WrongAt(size, failure) from None

@@ -22,7 +22,7 @@ from autotune.clock import Expired
 from autotune.errors import SpecError
 from autotune.model.failure import Failure, Status
 from autotune.model.plan import ARRAYS, OUTPUTS, Plan
-from autotune.model.trial import Config, Size
+from autotune.model.trial import Config, Size, key_of
 from autotune.spec.planner import Planner
 from autotune.spec.source import without_comments
 from autotune.spec.space import default_config
@@ -51,12 +51,13 @@ def make_problem(
 ) -> Problem:
     """`config` is any valid one. `resident` is for many trials: they are compared on the device."""
     began, planner = time.monotonic(), setup.planner
-    check_room(setup.connection, planner, size, config)
+    plan = _with_scalars(planner.plan(size, config), data.scalars)
+    check_room(setup.connection, planner, size, plan)
     reference = Reference(setup, size, data.unusual, partial(_default_outputs, setup, size))
-    slots = _with_scalars(planner.plan(size, config), data.scalars).slots
     expired = expired or setup.clock.allow(GRACE_S, PATIENCE_S)
-    sample = draw_sample(reference, slots, planner.scope(size, config), data, expired)
-    return Problem(setup, size, config, data, reference, sample, resident, time.monotonic() - began)
+    sample = draw_sample(reference, plan.slots, planner.scope(size, config), data, expired)
+    seconds, plans = time.monotonic() - began, dict[object, Plan]({key_of(config): plan})
+    return Problem(setup, size, config, data, reference, sample, resident, seconds, plans)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,7 @@ class Problem:
     resident: bool
     seconds: float
     """What it took to make."""
+    _plans: dict[object, Plan]
 
     @property
     def planner(self) -> Planner:
@@ -120,7 +122,11 @@ class Problem:
         return make_problem(self.setup, self.size, self.config, data, expired)
 
     def plan(self, config: Config) -> Plan:
-        return _with_scalars(self.planner.plan(self.size, config), self.data.scalars)
+        if (key := key_of(config)) not in self._plans:
+            self._plans[key] = _with_scalars(
+                self.planner.plan(self.size, config), self.data.scalars
+            )
+        return self._plans[key]
 
     def task(self, config: Config) -> Task:
         return self.setup.connection.task(self.planner.spec.source, self.plan(config))

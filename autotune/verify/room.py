@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from autotune.backend.connection import Connection
 from autotune.errors import SpecError
-from autotune.model.trial import Config, Size, show
+from autotune.model.plan import Plan
+from autotune.model.trial import Size, show
 from autotune.spec.planner import Planner
 
 _COPIES = 3
 """Of the buffers, at the peak, in each of the command, the workers and the device."""
 
 
-def check_room(connection: Connection, planner: Planner, size: Size, config: Config) -> None:
+def check_room(connection: Connection, planner: Planner, size: Size, plan: Plan) -> None:
     """Refuse, before anything is allocated, buffers that the device or its machine cannot hold."""
     device, where = planner.device, f"{planner.spec.where}: the size {show(size)} is too large"
-    arrays = planner.plan(size, config).arrays
+    arrays = plan.arrays
     largest, total = max(arrays, key=lambda slot: slot.nbytes), sum(slot.nbytes for slot in arrays)
     copies = _COPIES * (1 + (not connection.remote) + (device.is_cpu or device.shared_memory))
     name, memory = device.device_name, connection.machine.memory

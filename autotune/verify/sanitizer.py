@@ -6,15 +6,15 @@ import math
 import re
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 from threading import Event
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from autotune.clock import Clock, Expired
 from autotune.errors import DeviceError
 from autotune.model.failure import Failure, Status
 from autotune.model.plan import ARRAYS, OUTPUTS, Plan, Slot, Step
-from autotune.model.trial import Config, Size, show
+from autotune.model.trial import Config, Size, key_of, show
 from autotune.verify import oclgrind
 from autotune.verify.oclgrind import Report
 from autotune.verify.problem import Problem, pack
@@ -65,6 +65,8 @@ class Seen(Enum):
 class Simulation:
     seen: Seen
     summary: str
+    strays: Mapping[Any, str] = field(default_factory=dict)
+    """By the key of each small size that it has seen whole, the first access outside a buffer."""
 
 
 class Part(Enum):
@@ -148,11 +150,10 @@ class Sanitizer:
             _complain(run, real.size)
         return _summary(runs)
 
-    def reject_strays(self, problem: Problem, config: Config, clock: Clock) -> None:
-        """For a config that is to be lent: any fault at this size counts."""
-        if self._connection:
-            look = _Look(problem, Part.ALL, clock.allow(_LEAST_S / 4, _LEAST_S))
-            _complain(self._simulate(look, config), problem.size)
+    def stray(self, problem: Problem, config: Config, clock: Clock) -> str:
+        """For a config that is to be lent, any fault at this size counts."""
+        look = _Look(problem, Part.ALL, clock.allow(_LEAST_S / 4, _LEAST_S))
+        return _first(look, self._simulate(look, config).reports) if self._connection else ""
 
     def _simulate(self, look: _Look, config: Config) -> _Run:
         connection, problem = self._connection, look.problem
@@ -204,8 +205,11 @@ def _complain(run: _Run, tuned: Size) -> None:
     elif look.problem.size != tuned:  # it may be meant for whole tiles, as the tuned size has
         reports = [report for report in reports if not report.stray]
     if reports:
-        message = f"Oclgrind{_at(look.problem.size)}: {reports[0].what}{reports[0].line}"
-        raise Failure(Status.WRONG, message, family=True)
+        raise Failure(Status.WRONG, _first(look, reports), family=True)
+
+
+def _first(look: _Look, reports: Sequence[Report]) -> str:
+    return "".join(f"Oclgrind{_at(look.problem.size)}: {r.what}{r.line}" for r in reports[:1])
 
 
 def _at(size: Size) -> str:
@@ -219,7 +223,9 @@ def _summary(runs: Sequence[_Run]) -> Simulation:
         return Simulation(Seen.PART, f"not finished: under Oclgrind, {trouble}")
     places = {_at(look.problem.size): look.part for look in sorted(done, key=_fullness)}
     words = (part.value + place for place, part in reversed(places.items()))
-    return Simulation(Seen.ENOUGH, f"clean under Oclgrind{', and'.join(words)}")
+    whole = (run for run in runs if run.look.part is Part.ALL and not run.trouble)
+    strays = {key_of(run.look.problem.size): _first(run.look, run.reports) for run in whole}
+    return Simulation(Seen.ENOUGH, f"clean under Oclgrind{', and'.join(words)}", strays)
 
 
 def _fullness(look: _Look) -> int:

@@ -157,7 +157,9 @@ class Sizes:
         count = math.prod(groups.values()) * (len(groups) > 1)
         for at in Random(0).sample(range(count), count if count <= _CORNERS else _CORNERS // 4):
             cuts = np.unravel_index(at, [*groups.values()])
-            wishes = {n: g + int(cut) for (n, g), cut in zip(groups.items(), cuts, strict=True)}
+            wishes = {name: 1 + int(cut) for name, cut in zip(groups, cuts, strict=True)}
+            if count <= _CORNERS:  # they are small, so whole groups go before the cut one
+                wishes = {name: wish + groups[name] for name, wish in wishes.items()}
             size = self.near(dict.fromkeys(free, 3) | wishes, around)
             if self.elements(size) <= _RAGGED_ELEMENTS:
                 yield size

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ Draw = Callable[[Array, Rng], Any]
 """From the usual values of an array to others."""
 _TIES, _POWERS = "with many ties", "next to powers of two"
 _PLAIN = "with zeros", "all negative", "all zero", "up to 10", "of either sign", "from 0 to 2^8"
+_FEW = *_PLAIN, _TIES, "of all magnitudes", "of the type's whole range", "with many equal values"
 _ALONE = 4
 """So many arrays of a kind are also varied one at a time."""
 _MAGNITUDES = {2: (3, 1e-2), 4: (30, 1e-25), 8: (250, 1e-200)}
@@ -173,8 +175,8 @@ def _random(problem: Problem, kinds: str) -> dict[str, list[float]]:
     }
 
 
-def variants(problem: Problem) -> Iterator[Variant]:
-    """None goes against what the spec says of its data."""
+def variants(problem: Problem, few: bool = False) -> Iterator[Variant]:
+    """None goes against what the spec says of its data. `few` is one of each sort."""
     for kinds, draws in ("f", _FLOATS), ("iu", _INTEGERS):
         arrays = _random(problem, kinds)
         free = [name for name, bounds in arrays.items() if not bounds]
@@ -187,11 +189,12 @@ def variants(problem: Problem) -> Iterator[Variant]:
         }:
             yield _of_arrays(problem, _TIES, ties | dict.fromkeys(free, draws[_TIES]), True)
         for at, (label, draw) in enumerate(draws.items() if free else ()):
-            for some in [free, *([name] for name in free[:_ALONE] if at < 3 and len(free) > 1)]:
+            alone = [[name] for name in free[:_ALONE] if at < 3 and len(free) > 1 and not few]
+            for some in [free, *alone] if label in _FEW or not few else ():
                 yield _of_arrays(problem, label, dict.fromkeys(some, draw), False)
     for arg, slot in zip(problem.planner.spec.args, problem.sample.slots, strict=True):
         if arg.may_be_overridden:
-            yield from _of_scalar(arg, slot, _bounds(problem, arg))
+            yield from islice(_of_scalar(arg, slot, _bounds(problem, arg)), 5 if few else None)
 
 
 def flat(problem: Problem) -> Iterator[Variant]:

@@ -21,7 +21,7 @@ from tests.support.specs import write_spec
 
 CLEAN = SimpleNamespace(
     examine=lambda *_: Simulation(Seen.ENOUGH, "clean"),
-    reject_strays=lambda *_: None,
+    stray=lambda *_: "",
     is_there=lambda: True,
 )
 PLACES = {
