@@ -10,12 +10,12 @@ from typing import Any
 from autotune.db.store import write_atomically
 from autotune.model.failure import Status
 from autotune.model.trial import Trial
+from autotune.search.recording import write_recording
 from autotune.tuning.result import Result
 
 
 def write_each(results: Sequence[Result], recording: Path | None, t4: Path | None) -> None:
     """With several results, each file's name gets a number: `a.csv`, `a-2.csv`."""
-    from autotune.search.recording import write_recording
 
     def numbered(path: Path, at: int) -> Path:
         stem, dot, rest = path.name.partition(".")

@@ -173,8 +173,9 @@ def _heeded(problem: Problem) -> set[str]:
     for variant in wide.variants(problem):
         if (name := variant.names[0]) not in found and name not in problem.sample.inputs:
             with suppress(SpecError):
-                expired = problem.setup.clock.allow(0, _HASTE_S)
-                other = problem.varied(expired, **variant.changes()).sample.expected.values
+                other = problem.varied(
+                    problem.patience(), **variant.changes()
+                ).sample.expected.values
                 if all(np.array_equal(usual[n], other.get(n, ()), True) for n in usual):
                     continue
             found.add(name)
