@@ -139,7 +139,7 @@ def _review(
         new = entry._replace(source=new.source, checked=new.checked, spec=new.spec)
     review.standing, review.time_ms = Standing.OK if own else Standing.CARRIED, outcome.time_ms
     if own and loan.refusal:
-        review.standing, review.detail = Standing.WRONG, f"the config that it lends {loan.refusal}"
+        review.standing, review.detail = Standing.WRONG, f"the config that it lends: {loan.refusal}"
     elif detail := _regression(entry, outcome):
         review.standing, review.detail = Standing.REGRESSION, detail
     if own or not review.detail:

@@ -1,4 +1,4 @@
-"""What each driver does differently. No other code asks which driver it has."""
+"""What each driver does differently. Other code asks which driver it has only to name it."""
 
 from typing import NamedTuple
 

@@ -95,7 +95,7 @@ class Call:
         self._staged = [s for s in arrays if not isinstance(arguments.get(s.name), site.array_type)]
         self._any_on_device = len(self._staged) < len(arrays)
         self._omitted = [slot for slot in arrays if slot.name not in arguments]
-        self._scalars = [s for s in slots if s.role == "scalar" and s.name in arguments]
+        self._scalars = [s for s in slots if s.role == Role.SCALAR and s.name in arguments]
         scope, own = site.planner.scope(tuned.size, tuned.config), site.spec.args
         self._ranges = {a.name: [float(part(scope)) for part in a.range] for a in own if a.value}
         free = {arg.name for arg in own if arg.may_be_overridden} - {*tuned.scalars}

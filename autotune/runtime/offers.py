@@ -12,6 +12,7 @@ from typing import NamedTuple
 from autotune.db import find
 from autotune.db.format import Coverage, Entry, Sheet, order_of
 from autotune.model.failure import Status, Word
+from autotune.model.plan import Role
 from autotune.model.trial import Config, Size
 from autotune.spec.criteria import changes
 from autotune.spec.planner import Planner
@@ -83,7 +84,7 @@ class Offers:
     def default(self, config: Config) -> Offer:
         entries = self.own.entries
         zeroed = {n for e in find.current(self._planner, self._warnings) for n in e.cleared}
-        cleared = tuple(a.name for a in self._spec.args if a.name in zeroed and a.role == "out")
+        cleared = tuple(a.name for a in self._spec.args if a.name in zeroed and a.role == Role.OUT)
         # Format 1 does not say whether the default was among the configs that failed elsewhere.
         unclear = any(not entry.checked and entry.lend is None for entry in entries)
         trust = Trust.UNCHECKED if unclear else Trust.SURE

@@ -8,7 +8,7 @@ from typing import Any
 
 from autotune.errors import suggest
 from autotune.model.device import HINT_LEVELS
-from autotune.model.plan import ARRAYS, BATCH_SIZE, INPUTS
+from autotune.model.plan import ARRAYS, BATCH_SIZE, INPUTS, Role
 from autotune.model.trial import Size, Value, key_of
 from autotune.spec import dtypes, fields, yamlio
 from autotune.spec.expr import Expr
@@ -116,7 +116,7 @@ def _range(data: Any, place: Place) -> tuple[Expr, ...]:
 
 ARG_KEYS = {
     "name": fields.identifier.means("The name under which the reference takes it."),
-    "role": choice((*ARRAYS, "local")).means("What the kernel does with an array."),
+    "role": choice((*ARRAYS, Role.LOCAL)).means("What the kernel does with an array."),
     "dtype": _dtype.means("A numpy or OpenCL type name, or a type variable."),
     "shape": several(expression).means("An array's shape, as numpy sees it."),
     "value": several(expression).means("A scalar's value."),
@@ -141,13 +141,13 @@ def _arg(data: Any, place: Place) -> Arg:
 
     if "sampler" in data:
         allow("a sampler", "sampler")
-        return Arg(**_ARG.read(data, place), role="sampler", dtype="uint8")
+        return Arg(**_ARG.read(data, place), role=Role.SAMPLER, dtype="uint8")
     if data.get("dtype") is None:
         raise place.error("'dtype' is missing; add it")
     if "value" in data:
         role = ["role"] * (data.get("role") == "in")
         allow("a scalar (it has a value)", "dtype", "value", "range", *role)
-        arg = Arg(**_ARG.read(data, place) | {"role": "scalar"})
+        arg = Arg(**_ARG.read(data, place) | {"role": Role.SCALAR})
         if arg.range and not arg.may_be_overridden:
             raise place.at("range").error("its value follows from the spec; remove the range")
         if len(arg.value) not in (1, lanes := arg.type_at({})[1]):
@@ -157,7 +157,7 @@ def _arg(data: Any, place: Place) -> Arg:
         raise place.error("give 'role' and 'shape' for an array, or 'value' for a scalar")
     arg = Arg(**_ARG.read(data, place))
     if arg.role not in INPUTS:
-        allow(f"role '{arg.role}'", "role", "dtype", "shape", *["image"] * (arg.role == "out"))
+        allow(f"role '{arg.role}'", "role", "dtype", "shape", *["image"] * (arg.role == Role.OUT))
     if len(data.keys() & _DATA_KEYS) > 1:
         raise place.error(f"keep only one of {', '.join(_DATA_KEYS)}")
     if arg.image and (len(arg.shape) != 2 or arg.type_at({})[1] not in (1, 2, 4)):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from autotune.errors import SpecError, suggest
-from autotune.model.plan import ARRAYS
+from autotune.model.plan import ARRAYS, Role
 from autotune.model.trial import Size, Value, key_of, show
 from autotune.spec import dtypes
 from autotune.spec.expr import Expr
@@ -35,7 +35,7 @@ class Arg(NamedTuple):
     @property
     def may_be_overridden(self) -> bool:
         """Whether it is a scalar to which a caller may give another value."""
-        return self.role == "scalar" and not any(part.names for part in self.value)
+        return self.role == Role.SCALAR and not any(part.names for part in self.value)
 
     def type_at(self, size: Size) -> tuple[str, int]:
         """Its numpy type and lanes, with any type variable taken from a complete size."""

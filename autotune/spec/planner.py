@@ -10,7 +10,7 @@ from typing import Any
 
 from autotune.errors import SpecError, suggest
 from autotune.model.device import Device
-from autotune.model.plan import BATCH_SIZE, Plan, Slot, Step
+from autotune.model.plan import BATCH_SIZE, Plan, Role, Slot, Step
 from autotune.model.trial import Config, Size, Value, show
 from autotune.spec.expr import Expr, Scope, truth
 from autotune.spec.model import BATCH_MODIFIER, Arg, Spec
@@ -117,7 +117,9 @@ class Planner:
     def clearing(self, outputs: Sequence[str]) -> Planner:
         """For a kernel that expects zeros in these outputs."""
         spec, zero = self.spec, self.expr("0")
-        args = (a._replace(role="inout", fill=zero) if a.name in outputs else a for a in spec.args)
+        args = (
+            a._replace(role=Role.INOUT, fill=zero) if a.name in outputs else a for a in spec.args
+        )
         return Planner(spec._replace(args=tuple(args)), self.device) if outputs else self
 
     def family(self, config: Mapping[str, Value]) -> tuple[Value, ...]:
@@ -196,7 +198,7 @@ class Planner:
     def slot(self, arg: Arg, scope: Scope) -> Slot:
         dtype, lanes = arg.type_at({name: scope[name] for name in self.spec.types})
         stored = () if lanes == 1 else (lanes + (lanes == 3),)  # a 3-vector takes the room of 4
-        if arg.role == "scalar":
+        if arg.role == Role.SCALAR:
             parts = zip(arg.value, self.recipe.fits[arg.name], strict=True)
             values = [_scalar(part, self.expr(fits), dtype, scope) for part, fits in parts]
             value = (values * lanes)[:lanes] + [0] * (lanes == 3) if stored else values[0]
@@ -208,7 +210,7 @@ class Planner:
         """GB/s, and GFLOP/s if the spec counts its operations."""
         spec, scope = self.spec, self.scope(size, config)
         arrays = self.plan(size, config).arrays
-        moved = sum(slot.nbytes * (1 + (slot.role == "inout")) for slot in arrays)
+        moved = sum(slot.nbytes * (1 + (slot.role == Role.INOUT)) for slot in arrays)
         return (
             float(spec.bytes_moved(scope) if spec.bytes_moved else moved) / time_ms / 1e6,
             float(spec.flops(scope)) / time_ms / 1e6 if spec.flops else None,

@@ -13,7 +13,7 @@ from typing import Any
 from autotune import paths
 from autotune.errors import SpecError, suggest
 from autotune.model.device import Device
-from autotune.model.plan import ARRAYS, BATCH_SIZE, INPUTS, OUTPUTS
+from autotune.model.plan import ARRAYS, BATCH_SIZE, INPUTS, OUTPUTS, Role
 from autotune.spec import fields, options, source, yamlio
 from autotune.spec.fields import Place
 from autotune.spec.headers import Inliner
@@ -185,7 +185,9 @@ def _check(spec: Spec) -> None:
         may_vary = arg.role not in ARRAYS or (arg.role not in INPUTS and spec.finish)
         for part in (*(() if may_vary else arg.shape), *arg.range, *filter(None, [arg.fill])):
             if varying := part.names & searched:
-                mend = "add a 'finish' step" if arg.role == "out" else "use only sizes for inputs"
+                mend = (
+                    "add a 'finish' step" if arg.role == Role.OUT else "use only sizes for inputs"
+                )
                 raise SpecError(f"{part.where}: depends on the param {min(varying)}; {mend}")
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autotune.model.device import Device
+from autotune.model.plan import Role
 from autotune.spec import dtypes
 from autotune.spec.model import MAX_SIZE, Arg, Spec
 
@@ -107,6 +108,6 @@ def _rules(spec: Spec, device: Device, local: list[str], nbytes: dict[str, str])
         for part in arg.value:
             if not part.names.isdisjoint(spec.locals):
                 yield f"{arg.name}'s need for a local size", f"abs({part.python}) >= 0"
-    if tiles := [nbytes[arg.name] for arg in spec.args if arg.role == "local"]:
+    if tiles := [nbytes[arg.name] for arg in spec.args if arg.role == Role.LOCAL]:
         label = f"the device's {device.local_mem_size} bytes of local memory"
         yield label, f"{' + '.join(tiles)} <= local_mem_size"

@@ -11,7 +11,7 @@ from autotune.backend.connection import Connection
 from autotune.backend.protocol import Build
 from autotune.errors import SpecError, suggest
 from autotune.model.failure import Failure
-from autotune.model.plan import Slot
+from autotune.model.plan import Role, Slot
 from autotune.model.trial import Config, Size
 from autotune.spec import dtypes
 from autotune.spec.expr import Expr
@@ -85,7 +85,7 @@ def _type_questions(
                 f"{where}: args ({slot.name}): to fit the kernel's '{parameter.name}', "
                 f"give it {_MENDS[kind]}; is the order right?"
             )
-        if slot.role != "scalar":
+        if slot.role != Role.SCALAR:
             continue
         floating = slot.dtype.startswith("float")
         if builtin:

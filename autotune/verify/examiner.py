@@ -15,6 +15,7 @@ from autotune.backend.connection import Pool
 from autotune.backend.protocol import Open
 from autotune.errors import SpecError
 from autotune.model.failure import Failure, Status
+from autotune.model.plan import Role
 from autotune.model.trial import Config, Size, Trial, key_of
 from autotune.verify import wide
 from autotune.verify.child import Unusual
@@ -186,7 +187,7 @@ class Examiner:
         except Failure:
             return ()
         names = []
-        for slot in (s for s in self.problem.sample.slots if s.role == "out" and not s.image):
+        for slot in (s for s in self.problem.sample.slots if s.role == Role.OUT and not s.image):
             bits = f"u{np.dtype(slot.dtype).itemsize}"
             before, after = zeroed[slot.name].view(bits), poisoned[slot.name].view(bits)
             untouched = after[before != after].view(np.uint8) == other_poisons(slot.dtype)[1]

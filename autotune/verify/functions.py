@@ -62,10 +62,10 @@ class Functions:
             try:
                 while not wait([future], 0.05).done:
                     if expired():
-                        raise TooSlowError(
-                            f"{function.where}: had not returned when the time was up; "
-                            "mend it if it hangs, or use a smaller size or a longer --time"
+                        why = (
+                            "had not returned when the time was up; mend it, or try a smaller size"
                         )
+                        raise TooSlowError(f"{function.where}: {why}")
             except BaseException:
                 self.close()
                 if callable(function.target):  # this ends a loop in Python, though no call into C

@@ -9,7 +9,7 @@ import numpy as np
 
 from autotune.backend.bench.compare import Array
 from autotune.errors import SpecError, suggest
-from autotune.model.plan import INPUTS, Slot
+from autotune.model.plan import INPUTS, Role, Slot
 from autotune.spec.expr import Scope
 from autotune.spec.model import Arg, Spec
 
@@ -126,6 +126,6 @@ def _structs(array: Array, slot: Slot, where: str) -> Array:
 def scalars_of(slots: Sequence[Slot]) -> dict[str, Any]:
     """As the kernel gets them: a float is rounded to its type."""
     values = {
-        slot.name: np.array(slot.value, slot.dtype) for slot in slots if slot.role == "scalar"
+        slot.name: np.array(slot.value, slot.dtype) for slot in slots if slot.role == Role.SCALAR
     }
     return {name: value if value.ndim else value.item() for name, value in values.items()}

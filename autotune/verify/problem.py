@@ -21,7 +21,7 @@ from autotune.backend.protocol import Check, Checked, Held, Item, Task
 from autotune.clock import Expired
 from autotune.errors import SpecError
 from autotune.model.failure import Failure, Status
-from autotune.model.plan import ARRAYS, OUTPUTS, Plan
+from autotune.model.plan import ARRAYS, OUTPUTS, Plan, Role
 from autotune.model.trial import Config, Size, key_of
 from autotune.spec.planner import Planner
 from autotune.spec.source import without_comments
@@ -206,7 +206,7 @@ def pack(
 def _default_outputs(setup: Setup, size: Size, inputs: Arrays, slots: Slots) -> Arrays:
     planner, spec, connection = setup.planner, setup.planner.spec, setup.connection
     typed = {s.name: fitted(inputs[s.name], s, spec.where) for s in slots if s.name in inputs}
-    scalars = {slot.name: slot.value for slot in slots if slot.role == "scalar"}
+    scalars = {slot.name: slot.value for slot in slots if slot.role == Role.SCALAR}
     plan = _with_scalars(planner.plan(size, default_config(planner, size)), scalars)
     item, request = (
         pack(slots, typed, {}, {}),

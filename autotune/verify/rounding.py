@@ -14,6 +14,7 @@ import numpy as np
 
 from autotune.backend.bench.compare import Array
 from autotune.errors import SpecError
+from autotune.model.plan import Role
 from autotune.verify.reference import Arrays, Slots
 
 Rerun = Callable[[Arrays, Slots], Arrays]
@@ -38,7 +39,7 @@ def _nudged(
         return (array + array.astype(wide) * noise * step).astype(wide)
 
     arrays = [name for name, array in inputs.items() if array.dtype.kind in kinds]
-    scalars = [s for s in slots if s.role == "scalar" and "f" in kinds and "float" in s.dtype]
+    scalars = [s for s in slots if s.role == Role.SCALAR and "f" in kinds and "float" in s.dtype]
     for seed in (1, 2, 0) if arrays or scalars else ():
         for step in (nudge, -nudge):
             rng = np.random.default_rng(seed) if seed else None

@@ -15,7 +15,7 @@ from autotune.backend.protocol import Check
 from autotune.clock import Expired
 from autotune.errors import SpecError
 from autotune.model.failure import Failure, Status
-from autotune.model.plan import Plan, Slot, Step
+from autotune.model.plan import Plan, Role, Slot, Step
 from autotune.model.trial import Config, show
 from autotune.verify.functions import TooSlowError
 from autotune.verify.problem import Problem, pack
@@ -31,7 +31,7 @@ _LITTER_BITS = 0xFFFFFFFF, 0x7F7F7F7F
 
 def check_leftovers(problem: Problem, config: Config) -> None:
     """One poison is not enough: `fmax` ignores a NaN, and a minimum a huge number."""
-    outputs = [slot.name for slot in problem.sample.slots if slot.role == "out"]
+    outputs = [slot.name for slot in problem.sample.slots if slot.role == Role.OUT]
     try:
         for poison in range(len(other_poisons(""))) if outputs else ():
             fault = "its output", f", or give {' or '.join(outputs)} the role inout"
@@ -52,7 +52,7 @@ def check_leftovers(problem: Problem, config: Config) -> None:
 def _litter(problem: Problem, bits: int) -> None:
     """Leave this in each compute unit's local memory, as another program's kernel might."""
     connection, device = problem.setup.connection, problem.planner.device
-    slots = Slot("sum", "out", "uint32", (1,)), Slot("bits", "scalar", "uint32", value=bits)
+    slots = Slot("sum", Role.OUT, "uint32", (1,)), Slot("bits", Role.SCALAR, "uint32", value=bits)
     step = Step("litter", ("sum", "bits"), (64 * max(device.compute_units, 1),), (1,))
     plan = Plan((f"-DWORDS={min(device.local_mem_size, 1 << 16) // 4 - 16}",), slots, (step,))
     item = pack(slots, {}, {}, {})
