@@ -166,7 +166,7 @@ class Sizes:
 
     def alignments(self, name: str, around: Size) -> Iterator[Size]:
         """One number as a multiple of each power of two, which a fast path may ask for."""
-        whole = int(around[name]) // 256 * 256
+        whole = min(int(around[name]), max(self.numbers[name] + 255, 1024)) // 256 * 256
         return (self.near({name: whole + rest}, around) for rest in _ALIGNMENTS if whole)
 
     def neighbours(self, name: str, around: Size) -> list[int]:
