@@ -24,6 +24,7 @@ from autotune.spec.planner import BATCHING, Planner, define, spelled
 
 _PRELUDE, _FUNCTION = map(Path(__file__).with_name, ("prelude.h", "kernel.h.in"))
 _MAX_ARGS = 128
+_NO_OFFER = "this size breaks a constraint, or no config is known to be right at it"
 _BATCH_FIELDS = {BATCH_SIZE: "batch_size", BATCH_MODIFIER: "batch_modifier"}
 _SPELLINGS = Device(), Device(platform_name="rusticl")
 """A device for each way to quote an option."""
@@ -40,11 +41,8 @@ def _offers(spec: Spec, roots: Sequence[Path], device: Device, defaults: Planner
     entries = find.own_records(Planner(spec, device), roots).entries
     offers = Offers(find.planner_for(spec, device, entries), roots)
     stored = [*offers.exact(offers.own.entries), *offers.lent(offers.own.entries)]
-    given = [
-        o
-        for o in (*stored, *map(offers.default, defaults.defaults()))
-        if o.trust <= Trust.UNCHECKED
-    ]
+    every = (*stored, *map(offers.default, defaults.defaults()))
+    given = [offer for offer in every if offer.trust <= Trust.UNCHECKED]
     for entry in entries:
         if not any(offer.entry and offer.entry.size == entry.size for offer in given):
             mend = f"run: autotune db verify {shlex.quote(spec.where)}"
@@ -144,7 +142,7 @@ class _Function:
             offers="\n        ".join(offers),
             size="".join(f"{self._size(name)}, " for name in self.sizes),
             known="".join(f"!strcmp(d->identity, {s}) ? {n} : " for n, s in enumerate(known, 1)),
-            mend=literal(f"no config is known to be right at this size; run: {run} --size ..."),
+            mend=literal(f"{_NO_OFFER}; run: {run} --size ..."),
             rules=" &&\n        ".join(rules),
             musts=" &&\n        ".join(f"({must})" for must in self._musts(places)),
             kernel=literal(spec.kernel),

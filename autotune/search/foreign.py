@@ -21,14 +21,15 @@ _REDRAWS, _MAX_DRAWS = 8, 1024
 _REPEATS = 32
 """A sampler has nothing new after this many repeats in a row for each config that it has drawn."""
 _NEAR_AMONG = 4096
+_LIMITED = optuna.samplers.GridSampler, optuna.samplers.PartialFixedSampler
 _STATEFUL = ("optuna.samplers", "optuna.search_space")
 
 
 class Foreign(Strategy):
     """The sampler has a study of its own, where a draw that cannot run is a failed trial.
 
-    A draw is only moved to values that the sampler has drawn, so a grid or a fixed param holds.
-    One that `roams` is moved at once and to any config.
+    A draw is moved only to values that the sampler has drawn, so a grid or a fixed param holds;
+    but Optuna's other samplers have no such limits. One that `roams` is moved at once.
     """
 
     def __init__(
@@ -47,7 +48,8 @@ class Foreign(Strategy):
         self._distributions = distributions(history.space)
         self._running: dict[int, optuna.Trial] = {}
         self._drawn: set[int] = set()
-        self._values = [np.full(len(values), roams) for values in history.space.values]
+        free = type(sampler).__module__.startswith("optuna.") and not isinstance(sampler, _LIMITED)
+        self._values = [np.full(len(values), free) for values in history.space.values]
         self._repeats = self._told = 0
         self._given_up = False
         self._random = Random(history, rng)

@@ -10,7 +10,7 @@ import numpy as np
 from optuna import Study
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import RandomSampler
-from optuna.search_space import IntersectionSearchSpace
+from optuna.search_space import IntersectionSearchSpace, intersection_search_space
 from optuna.trial import FrozenTrial, TrialState
 
 from autotune.errors import SpecError
@@ -31,7 +31,7 @@ _LOCK = threading.RLock()
 class Sampler(RandomSampler):
     """A Gaussian process over the params that all complete trials share; others are random.
 
-    It repeats no config while there is an untried one, and avoids those that failed or were pruned.
+    It repeats none of their configs while one is untried, and avoids failed and pruned ones.
     """
 
     def __init__(self, seed: int | None = None) -> None:
@@ -63,7 +63,11 @@ class Sampler(RandomSampler):
             if study.study_name != self._study_name:
                 self._study_name, self._known = study.study_name, {}
                 self._common = IntersectionSearchSpace()
-            return {name: d for name, d in self._common.calculate(study).items() if _plain(d)}
+            common = self._common.calculate(study)
+            common = common or intersection_search_space(
+                study.get_trials(False), include_pruned=True
+            )
+            return {name: d for name, d in common.items() if _plain(d)}
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: Distributions
@@ -87,10 +91,8 @@ class Sampler(RandomSampler):
         """Trials also come from `add_trial`, from other processes and from before a resume."""
         if search_space != self._known:
             history = History(space_of(search_space, self._generator))
-            self._strategy, self._known = (
-                Auto(history, self._generator, score=loss_scores),
-                search_space,
-            )
+            self._strategy = Auto(history, self._generator, score=loss_scores)
+            self._known = search_space
             self._learnt: set[int] = set()
         history = self._strategy.history
         for trial in [t for t in study.get_trials(deepcopy=False) if t.number not in self._learnt]:

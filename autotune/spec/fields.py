@@ -69,7 +69,7 @@ def flag(value: Any, place: Place) -> bool:
     return bool(value)
 
 
-@field(type=["number", "string"])
+@field(type=["number", "string", "boolean"])
 def expression(value: Any, place: Place) -> Expr:
     if callable(value):
         raise place.error('is a Python function; write it as text, as in "W > 1"')

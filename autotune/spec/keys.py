@@ -165,7 +165,10 @@ def _arg(data: Any, place: Place) -> Arg:
     return arg
 
 
-@field(type="array", items=_ARG.schema)
+_KINDS = ["sampler"], ["dtype", "value"], ["dtype", "role", "shape"]
+
+
+@field(type="array", items=_ARG.schema | {"anyOf": [{"required": keys} for keys in _KINDS]})
 def _args(data: Any, place: Place) -> tuple[Arg, ...]:
     return tuple(_arg(arg, place.at(f"[{at}]", "")) for at, arg in enumerate(fields.listed(data)))
 

@@ -60,18 +60,19 @@ def choose_loan(
 def _candidates(
     families: Families, ranking: Sequence[Config], baseline: Config, expired: Expired
 ) -> Iterator[Config]:
-    tries, padded = Counter[object](), families.problem.planner.padded
+    tries, planner, size = Counter[object](), families.problem.planner, families.problem.size
+    grouped = {families.of(config) for config in ranking if None not in config.values()}
     for config in ranking:
         family = families.of(config)
+        failing = family in families.failing
         if config != ranking[0] and family in families.faulty:
             continue
         # At another size, NULL is a local size that nobody has tried. Lend it only if one must.
-        if (
-            config != baseline
-            and None in config.values()
-            and (padded or family in families.failing)
-        ):
-            continue
+        if config != baseline and None in config.values() and (planner.padded or failing):
+            groups = ({n: own[n] for n in planner.spec.locals} for own in planner.defaults())
+            modest = (planner.valid(size, config | g) for g in groups if None not in g.values())
+            if failing or family in grouped or not (config := next(filter(None, modest), {})):
+                continue
         # A family that fails twice most likely fails for its params, not its local size.
         tries[family] += 1
         if config == baseline or not (tries[family] > 2 or (len(tries) > 1 and expired())):

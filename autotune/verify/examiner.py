@@ -123,11 +123,9 @@ class Examiner:
         dear = [size for size in wishes[1:] if AFFORDABLE < sizes.elements(size) <= _SIMULABLE]
         dear = sorted((size for size in dear if size != sizes.tuned), key=sizes.elements)
         found = self._right_at([*affordable, *dear], config)
-        if found and any(
-            not s.local_size and max(group_of(s)) == 1 for s in found.plan(config).steps
-        ):
-            return list(filter(None, [self._right_at([sizes.speck()], config), found]))
-        return [found] if found else []
+        steps = found.plan(config).steps if found else ()
+        lone = any(not step.local_size and max(group_of(step)) == 1 for step in steps)
+        return list(filter(None, [self._right_at([sizes.speck()] * lone, config), found]))
 
     def _simulate(self, small: list[Problem], config: Config) -> Simulation:
         if not self._sanitizer:

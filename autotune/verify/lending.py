@@ -66,14 +66,6 @@ class Prober:
 
     def coverage(self, config: Config) -> Coverage | None:
         """None if the spec's data is for the tuned size alone. Raises `WrongAt`."""
-        try:
-            return self._coverage(config)
-        except WrongAt as wrong:
-            if config == default_config(self._setup.planner, self._size):
-                self.wrong_default = wrong
-            raise
-
-    def _coverage(self, config: Config) -> Coverage | None:
         sizes, passed = Sizes(self._setup.planner, self._size, config), _Passed([self._size])
         compiled = [name for name in sizes.numbers if sizes.is_compiled(name)]
         free = [name for name in sizes.numbers if name not in compiled]
@@ -92,13 +84,16 @@ class Prober:
                 long = self._climb(config, sizes.longer(name, free), passed) or around
                 self._try_all(config, sizes.alignments(name, long), passed)
                 self._try_wider(config, long)
+            if passed.complete:
+                self._climb(config, sizes.larger(free), passed)
+                return self._summary(config, passed, compiled)
         except Interrupted:
             self._setup.connection.cancel(Pool.RUN)
-            passed.complete = False
-        if not passed.complete:
-            return Coverage()
-        self._climb(config, sizes.larger(free), passed)
-        return self._summary(config, passed, compiled)
+        except WrongAt as wrong:
+            if config == default_config(self._setup.planner, self._size):
+                self.wrong_default = wrong
+            raise
+        return Coverage()
 
     def try_default(self, default: Config) -> bool:
         """The default runs wherever nothing is lent, so it is tried too. Says if it was, fully."""

@@ -68,6 +68,16 @@ def test_a_sparse_space_does_not_starve_it(name):
     assert distinct(list(Search(space, Device(space, flat), Budget(SAMPLERS[name]())).run())) == 30
 
 
+def test_tpe_does_not_stop_short_of_a_value_that_it_shuns():
+    space = grid({"A": tuple(range(8)), "B": (4, 8)})
+    for seed in range(8):
+        device = Device(space, lambda config: Trial(config, "correct", 1.0 + config["A"]))
+        assert (
+            distinct(list(Search(space, device, Budget(samplers.TPESampler(seed=seed))).run()))
+            == 16
+        )
+
+
 @pytest.mark.parametrize("builders", [1, 4])
 def test_a_grid_is_run_exactly(builders):
     values = {"TILE": [3, 8], "VW": [2, 8], "MODE": ["plain"]}

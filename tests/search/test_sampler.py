@@ -119,3 +119,13 @@ def test_several_objectives_are_refused():
     study = optuna.create_study(sampler=Sampler(), directions=["minimize"] * 2)
     with pytest.raises(SpecError, match="one objective"):
         study.optimize(lambda trial: (bowl(trial), 0), 1)
+
+
+def test_it_repeats_nothing_while_every_trial_is_pruned():
+    def objective(trial):
+        trial.suggest_int("a", 0, 3), trial.suggest_int("b", 0, 3)
+        raise optuna.TrialPruned
+
+    study = optuna.create_study(sampler=Sampler(seed=2))
+    study.optimize(objective, n_trials=16)
+    assert len({tuple(trial.params.values()) for trial in study.trials}) == 16

@@ -124,6 +124,8 @@ def test_each_key_is_described_in_the_schema_and_in_the_docs(schema):
     [
         ({"global": "n", "sizes": {"n": "2 ** 4"}, "options": "-w", "params": {"BAD": 0}}, True),
         ({"args": [*ARGS, {"name": "s", "sampler": True}], "tolerance": {"rtol": 1}}, True),
+        ({"args": [*ARGS, {"name": "a", "dtype": "float"}]}, False),
+        ({"defines": {"K": True}}, True),
         ({"pad": "maybe"}, False),
         ({"paddding": True}, False),
         ({"kernel": None}, False),

@@ -47,6 +47,15 @@ def test_a_config_that_fails_somewhere_wins_but_is_not_lent(tmp_path, wrong):
     assert result.notes[0].startswith("not lent: BAD=1 fails at n=")
 
 
+def test_a_winner_with_null_lends_its_params_with_a_real_local_size(tmp_path, db, device):
+    spec = write_spec(tmp_path)
+    merge.save(
+        db, sheet(checked_entry(spec, {"n": 20011}, FAST | {"LOCAL_X": None}), device=device)
+    )
+    (result,) = autotune.tune(spec, trials=2)
+    assert (result.best.config, result.lend) == (FAST | {"LOCAL_X": None}, FAST)
+
+
 def test_every_corner_of_a_small_tile_is_probed(tmp_path, device):
     grid = {"shape": ["m", "n"]}
     keys = {"args": [Y | grid, X | grid, N], "global": ["n", "m"], "local": [16, 8]}
