@@ -82,11 +82,8 @@ def run(
             if not error.results:
                 raise
             results, problem = list(error.results), error
-    emit(
-        as_json,
-        lambda: {"results": [result.as_json() for result in results]},
-        lambda: "\n\n".join(map(terminal.summary, results)),
-    )
+    data = {"results": [result.as_json() for result in results if as_json]}
+    emit(as_json, data.copy, lambda: "\n\n".join(map(terminal.summary, results)))
     for result in results if as_json else ():
         if not result.best:
             click.echo(terminal.summary(result), err=True)
@@ -126,11 +123,8 @@ def lookup(
         tuned = autotune.lookup(spec, device, size, db=db, strict=strict)
     except autotune.NotTunedError as error:
         raise click.ClickException(str(error)) from None
-    shown = {
-        "config": show(tuned.config),
-        "options": " ".join(tuned.options),
-        "local_size": tuned.local_size or "NULL",
-    }
+    shown = {"config": show(tuned.config), "options": " ".join(tuned.options)}
+    shown["local_size"] = str(tuned.local_size or "NULL")
     emit(as_json, tuned.as_json, lambda: table((tuned.as_json() | shown).items()))
 
 

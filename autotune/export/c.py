@@ -46,11 +46,8 @@ _FORMS: dict[object, str] = {
 def literal(text: str) -> str:
     """A C string in which nothing is code. `?` is escaped for the sake of trigraphs."""
     escapes = {ord("\n"): "\\n", ord('"'): '\\"', ord("\\"): "\\\\", ord("?"): "\\?"}
-    return (
-        '"'
-        + "".join(escapes.get(b, chr(b) if 32 <= b < 127 else f"\\{b:03o}") for b in text.encode())
-        + '"'
-    )
+    inside = (escapes.get(b, chr(b) if 32 <= b < 127 else f"\\{b:03o}") for b in text.encode())
+    return f'"{"".join(inside)}"'
 
 
 class Printer:

@@ -113,11 +113,8 @@ class Kernel:
             return call.run(arguments, wait_for)
         except cl.Error as error:
             # Only the launch shows that a driver will not take a borrowed config's local size.
-            if (
-                error.code not in REFUSALS
-                or tuned.match in (Match.EXACT, Match.DEFAULT)
-                or error.routine != "clEnqueueNDRangeKernel"
-            ):
+            refused = error.code in REFUSALS and error.routine == "clEnqueueNDRangeKernel"
+            if not refused or tuned.match in (Match.EXACT, Match.DEFAULT):
                 raise
         self._refused.add((tuned.launch.options, tuned.local_size))
         self._calls.pop(key, None)

@@ -92,13 +92,8 @@ def _params(data: Any, place: Place) -> dict[str, tuple[Value, ...]]:
     return {name: tuple(dict.fromkeys(values)) for name, values in params.items()}
 
 
-_SAMPLER = record(
-    {
-        "addressing": choice(_ADDRESSING),
-        "filter": choice(("nearest", "linear")),
-        "normalized": fields.flag,
-    }
-)
+_FILTER = choice(("nearest", "linear"))
+_SAMPLER = record({"addressing": choice(_ADDRESSING), "filter": _FILTER, "normalized": fields.flag})
 
 
 @field(anyOf=[_SAMPLER.schema, {"const": True}])

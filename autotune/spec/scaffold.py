@@ -87,10 +87,8 @@ def _arg_line(parameter: Parameter, role: str, code: str, sizes: list[str], loca
     if role == "sampler":
         keys, todo = "sampler: {addressing: clamp_to_edge, filter: nearest}", ""
     elif "image" in parameter.type:
-        keys, todo = (
-            f"role: {role}, image: true, dtype: float4, shape: [{sizes[-1]}, {sizes[0]}]",
-            "",
-        )
+        shape = f"[{sizes[-1]}, {sizes[0]}]"
+        keys, todo = f"role: {role}, image: true, dtype: float4, shape: {shape}", ""
     elif role == "scalar":
         value = name if name in sizes else "1.5" if dtype.startswith("float") else "1"
         keys = f"dtype: {dtype}, value: {value}"

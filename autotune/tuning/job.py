@@ -26,7 +26,7 @@ from autotune.tuning.families import Families
 from autotune.tuning.journal import Journal, journal_path
 from autotune.tuning.keep import Found, keep
 from autotune.tuning.lint import lint, with_required_group
-from autotune.tuning.loan import Loan, choose_loan
+from autotune.tuning.loan import Loan, choose_loan, probe_ahead
 from autotune.tuning.result import Result, Timed
 from autotune.tuning.winner import Winner, choose_winner
 from autotune.verify.examiner import Examiner
@@ -122,6 +122,8 @@ def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
         job.tell("final", trials := search.trials, None)
         final_s, loan = _HURRIED_FINAL_S if clock.interrupted() else final_s, Loan()
         families = Families(problem, examiner, entrants := search.entrants())
+        if not planner.device.is_cpu:  # the simulator needs a CPU's cores
+            examiner.meanwhile = partial(probe_ahead, families, journal)
         if winner := choose_winner(families, entrants, default, stored, final_s, search.disqualify):
             job.tell("trying other sizes", trials, winner.outcome.time_ms)
             loan = choose_loan(families, winner.ranking, winner.baseline, journal)

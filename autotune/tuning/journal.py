@@ -6,8 +6,8 @@ import itertools
 import json
 import logging
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -104,6 +104,14 @@ class Journal:
     def landed(self) -> None:
         """Nothing that this run has launched so far took the machine down."""
         self._append({"landed": self._run})
+
+    @contextmanager
+    def probing(self, config: Config) -> Iterator[None]:
+        self.launching([config], "probe")
+        try:
+            yield
+        finally:
+            self.landed()
 
     def add(self, trial: Trial) -> None:
         self._append({"trial": vars(trial), "timeout": self._timeout})

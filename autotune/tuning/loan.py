@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from autotune.clock import Expired
@@ -14,9 +15,7 @@ from autotune.spec.space import default_config
 from autotune.tuning.families import Families
 from autotune.tuning.journal import Journal
 from autotune.verify.examiner import Findings
-from autotune.verify.lending import Prober, WrongAt
-
-_PROBING_S = 1.5, 15.0
+from autotune.verify.lending import WrongAt
 
 
 class Loan(NamedTuple):
@@ -29,27 +28,31 @@ class Loan(NamedTuple):
     wrong_default: WrongAt | None = None
 
 
+def probe_ahead(families: Families, journal: Journal, config: Config) -> None:
+    """The first config to be examined is most often the one that is lent."""
+    if not (families.faulty or None in config.values() or journal.condemned(config, "probe")):
+        with journal.probing(config), suppress(WrongAt):
+            families.examiner.prober.coverage(config)
+
+
 def choose_loan(
     families: Families, ranking: Sequence[Config], baseline: Config, journal: Journal
 ) -> Loan:
     """The first of `ranking` that is right at other sizes too, and how the default fares there."""
     problem, loan, refusal = families.problem, Loan(), ""
-    expired = problem.setup.clock.allow(*_PROBING_S)
-    prober = Prober(problem.setup, problem.size, expired, families.examiner.stress)
-    for config in _candidates(families, ranking, baseline, expired):
+    prober = families.examiner.prober
+    for config in _candidates(families, ranking, baseline, prober.expired):
         if journal.condemned(config, "probe"):
             continue
-        journal.launching([config], "probe")
         try:
-            if (probed := prober.coverage(config)) is not None:
-                findings = families.examine(config, baseline)
-                families.examiner.check_for_lending(config, findings)
-                loan = Loan(config, probed, findings) if findings.complete else Loan()
+            with journal.probing(config):
+                if (probed := prober.coverage(config)) is not None:
+                    findings = families.examine(config, baseline)
+                    families.examiner.check_for_lending(config, findings)
+                    loan = Loan(config, probed, findings) if findings.complete else Loan()
             break
         except (WrongAt, Failure) as fault:
             refusal = refusal or f"{show(config)} {fault}"
-        finally:
-            journal.landed()
     default = default_config(problem.planner, problem.size)
     tried = loan.config == default and bool(loan.probed.reach)
     if baseline == default and not (tried or prober.wrong_default):

@@ -66,13 +66,12 @@ class Result:
 
     def as_json(self) -> dict[str, Any]:
         data = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
+        trials, device = list(map(trial_json, self.trials)), self.device
+        for trial in trials[: self.resumed]:
+            trial["resumed"] = True
         return data | {
-            "device": {"hardware": self.device.hardware, "driver": self.device.driver}
-            | self.device.identity,
-            "trials": [
-                trial_json(trial) | {"resumed": True} if at < self.resumed else trial_json(trial)
-                for at, trial in enumerate(self.trials)
-            ],
+            "device": {"hardware": device.hardware, "driver": device.driver} | device.identity,
+            "trials": trials,
             "best": self.best and vars(self.best),
             "baseline": self.baseline and vars(self.baseline),
             "failures": self.failures,

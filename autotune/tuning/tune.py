@@ -7,6 +7,7 @@ import math
 import signal
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -117,17 +118,16 @@ class _Batch:
     stopping: threading.Event = field(default_factory=threading.Event)
 
     def run(self, connections: Sequence[Connection]) -> list[Outcome]:
-        lanes: dict[object, dict[object, list[Connection]]] = {}
+        groups, lanes = defaultdict[object, list[Connection]](list), defaultdict[object, Any](list)
         for each in connections:
-            kind = each.device.hardware, each.device.driver
-            # Two runtimes on one CPU would time each other, so they take turns.
-            lane = lanes.setdefault(("cpu", each.remote) if each.device.is_cpu else kind, {})
-            lane.setdefault(kind, []).append(each)
-        run = partial(self._run_lane, name_devices=sum(map(len, lanes.values())) > 1)
+            groups[each.device.hardware, each.device.driver].append(each)
+        for kind, group in groups.items():  # two runtimes on one CPU would time each other
+            lanes[("cpu", group[0].remote) if group[0].device.is_cpu else kind].append(group)
+        run = partial(self._run_lane, name_devices=len(groups) > 1)
         with _catching_ctrl_c(self.stopping), ThreadPoolExecutor(len(lanes)) as pool:
             try:
                 each_lane = pool.map if len(lanes) > 1 else map
-                return [*chain(*each_lane(run, (lane.values() for lane in lanes.values())))]
+                return [*chain(*each_lane(run, lanes.values()))]
             finally:
                 self.stopping.set()
                 for connection in connections:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from autotune.model.trial import Config, Size, Trial, key_of
 from autotune.verify import wide
 from autotune.verify.child import Unusual
 from autotune.verify.functions import TooSlowError
+from autotune.verify.lending import Prober
 from autotune.verify.problem import Problem, make_problem
 from autotune.verify.sample import Data
 from autotune.verify.sanitizer import AFFORDABLE, Sanitizer, Seen, Simulation, group_of
@@ -29,7 +31,7 @@ from autotune.verify.stress import Stress, check_leftovers
 _WIDE_ELEMENTS = 1 << 16
 _WIDE_REFERENCE_S = 0.05
 """Wider data is tried at a size where the reference takes about this long, if the spec has one."""
-_LEAST_S = 3.0
+_LEAST_S, _PROBING_S = 3.0, (1.5, 15.0)
 _SIMULABLE = 1 << 20
 
 
@@ -58,6 +60,13 @@ class Examiner:
         self._findings: dict[object, Findings] = {}
         self._smaller: dict[object, Problem | None] = {}
         self.stress = Stress()
+        self.meanwhile: Callable[[Config], None] = lambda _: None
+        """Work on a config that has only Oclgrind left to pass."""
+
+    @cached_property
+    def prober(self) -> Prober:
+        expired = self._setup.clock.allow(*_PROBING_S)
+        return Prober(self._setup, self.problem.size, expired, self.stress)
 
     def examine(self, config: Config, baseline: Config) -> Findings:
         """Raises `Failure`. Wider data counts only where `baseline` is right on it."""
@@ -70,6 +79,7 @@ class Examiner:
                 simulation = pool.submit(self._simulate, small, config)
                 self._check_afresh(config)
                 complete = self._check_wider_data(config, baseline)
+                self.meanwhile(config)
                 self._findings[key] = Findings(simulation.result(), (), complete)
         safe = self.stress.heeded - self.stress.too_wide.keys() - self.problem.sample.inputs.keys()
         return replace(self._findings[key], scalars=tuple(sorted(safe)))
@@ -151,21 +161,14 @@ class Examiner:
         share = _WIDE_REFERENCE_S / max(real.seconds - 0.2, 1e-9)
         smaller = sizes.halved(min(_WIDE_ELEMENTS, share * sizes.elements(real.size)))
         if any(wide.variants(real)) and not planner.broken_rule(smaller, baseline):
-            usual = (
-                self._right_at([smaller], baseline) and self._right_at([smaller], config)
-            ) or real
+            found = self._right_at([smaller], baseline) and self._right_at([smaller], config)
+            usual = found or real
         expired = self._setup.clock.allow(_LEAST_S, math.inf)
-        return all(
-            self.stress.run(
-                problem,
-                (v for v in variants if wanted(v.label)),
-                config,
-                baseline,
-                expired,
-                Pool.FRESH,
-            )
-            for problem, variants in ((usual, wide.variants(usual)), (real, wide.flat(real)))
-        )
+        for problem, variants in (usual, wide.variants(usual)), (real, wide.flat(real)):
+            some = (variant for variant in variants if wanted(variant.label))
+            if not self.stress.run(problem, some, config, baseline, expired, Pool.FRESH):
+                return False
+        return True
 
     def notes(self) -> Iterator[str]:
         """What users should know of their data."""

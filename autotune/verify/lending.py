@@ -61,11 +61,14 @@ class Prober:
         self._setup, self._size, self.expired = setup, size, expired
         self._stress = stress or Stress()
         self._problems: dict[object, Problem | None] = {}
+        self._covered: dict[object, Coverage] = {}
         self.wrong_default: WrongAt | None = None
         """Where the default config has been seen to fail."""
 
     def coverage(self, config: Config) -> Coverage | None:
         """None if the spec's data is for the tuned size alone. Raises `WrongAt`."""
+        if (key := key_of(config)) in self._covered:
+            return self._covered[key]
         sizes, passed = Sizes(self._setup.planner, self._size, config), _Passed([self._size])
         compiled = [name for name in sizes.numbers if sizes.is_compiled(name)]
         free = [name for name in sizes.numbers if name not in compiled]
@@ -86,7 +89,7 @@ class Prober:
                 self._try_wider(config, long)
             if passed.complete:
                 self._climb(config, sizes.larger(free), passed)
-                return self._summary(config, passed, compiled)
+                return self._covered.setdefault(key, self._summary(config, passed, compiled))
         except Interrupted:
             self._setup.connection.cancel(Pool.RUN)
         except WrongAt as wrong:

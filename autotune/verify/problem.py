@@ -208,16 +208,12 @@ def _default_outputs(setup: Setup, size: Size, inputs: Arrays, slots: Slots) -> 
     typed = {s.name: fitted(inputs[s.name], s, spec.where) for s in slots if s.name in inputs}
     scalars = {slot.name: slot.value for slot in slots if slot.role == Role.SCALAR}
     plan = _with_scalars(planner.plan(size, default_config(planner, size)), scalars)
-    item, request = (
-        pack(slots, typed, {}, {}),
-        Check(connection.task(spec.source, plan), outputs=True),
-    )
+    item, task = pack(slots, typed, {}, {}), connection.task(spec.source, plan)
     try:
-        return _unpack(plan, connection.call(request, item, Pool.REFERENCE))
+        return _unpack(plan, connection.call(Check(task, outputs=True), item, Pool.REFERENCE))
     except Failure as failure:
-        raise SpecError(
-            f"{spec.where}: has no reference, and its default config fails: {failure}"
-        ) from None
+        why = f"has no reference, and its default config fails: {failure}"
+        raise SpecError(f"{spec.where}: {why}") from None
     finally:
         connection.release(item)
 

@@ -43,13 +43,9 @@ def _nudged(
     for seed in (1, 2, 0) if arrays or scalars else ():
         for step in (nudge, -nudge):
             rng = np.random.default_rng(seed) if seed else None
-            yield (
-                inputs | {name: moved(inputs[name], step, rng) for name in arrays},
-                tuple(
-                    s._replace(value=moved(s.value, step, rng).tolist()) if s in scalars else s
-                    for s in slots
-                ),
-            )
+            changed = inputs | {name: moved(inputs[name], step, rng) for name in arrays}
+            new = {s.name: s._replace(value=moved(s.value, step, rng).tolist()) for s in scalars}
+            yield changed, tuple(new.get(slot.name, slot) for slot in slots)
 
 
 def _shift(rerun: Rerun, name: str, want: Array, cases: Iterator[tuple[Arrays, Slots]]) -> Array:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
@@ -160,11 +160,8 @@ class Sanitizer:
         spec, plan = problem.planner.spec, _for_oclgrind(problem.plan(config))
         assert connection
         slots = tuple(_crop(slot) if look.part is Part.START else slot for slot in plan.slots)
-        inputs = {
-            s.name: a.reshape(-1).view("B")[: s.nbytes]
-            for s in slots
-            if (a := problem.sample.inputs.get(s.name)) is not None
-        }
+        given = ((slot, problem.sample.inputs.get(slot.name)) for slot in slots)
+        inputs = {s.name: a.reshape(-1).view("B")[: s.nbytes] for s, a in given if a is not None}
         item = pack(tuple(slot for slot in slots if slot.name in inputs), inputs, {}, {})
         task = connection.task(oclgrind.plain_source(spec.source), plan._replace(slots=slots))
         began, trouble = time.monotonic(), ""
@@ -173,12 +170,7 @@ class Sanitizer:
             env = self._env | {"OCLGRIND_LOG": str(log), "OCLGRIND_DATA_RACES": f"{look.races:d}"}
             env["OCLGRIND_QUICK"] = f"{look.part is not Part.ALL:d}"
             try:
-                connection.call_once(
-                    Simulate(task),
-                    env,
-                    item,
-                    lambda: look.expired() or log.stat().st_size > _MAX_LOG,
-                )
+                connection.call_once(Simulate(task), env, item, partial(_is_over, look, log))
             except Interrupted:
                 trouble = "it was too slow"
             except Failure as failure:
@@ -194,6 +186,10 @@ class Sanitizer:
 
     def close(self) -> None:
         self._stack.close()
+
+
+def _is_over(look: _Look, log: Path) -> bool:
+    return look.expired() or log.stat().st_size > _MAX_LOG
 
 
 def _complain(run: _Run, tuned: Size) -> None:
@@ -221,15 +217,13 @@ def _summary(runs: Sequence[_Run]) -> Simulation:
     if not any(look.races for look in done):
         trouble = next((run.trouble for run in runs if run.trouble), "it has no small size")
         return Simulation(Seen.PART, f"not finished: under Oclgrind, {trouble}")
-    places = {_at(look.problem.size): look.part for look in sorted(done, key=_fullness)}
+    places = {
+        _at(k.problem.size): k.part for part in reversed(Part) for k in done if k.part is part
+    }
     words = (part.value + place for place, part in reversed(places.items()))
     whole = (run for run in runs if run.look.part is Part.ALL and not run.trouble)
     strays = {key_of(run.look.problem.size): _first(run.look, run.reports) for run in whole}
     return Simulation(Seen.ENOUGH, f"clean under Oclgrind{', and'.join(words)}", strays)
-
-
-def _fullness(look: _Look) -> int:
-    return -list(Part).index(look.part)
 
 
 def group_of(step: Step) -> tuple[int, ...]:

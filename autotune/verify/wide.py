@@ -205,10 +205,8 @@ def flat(problem: Problem) -> Iterator[Variant]:
     ):
         arrays = _random(problem, "fiu")
         least = {n: _filled(b[0] if b else 0) for n, b in arrays.items()}
-        most = {
-            n: _filled(int(b[1]) - 1 if b else np.iinfo(inputs[n].dtype).max)
-            for n, b in integers.items()
-        }
+        ends = {n: b[1] if b else np.iinfo(inputs[n].dtype).max + 1 for n, b in integers.items()}
+        most = {name: _filled(int(end) - 1) for name, end in ends.items()}
         for label, draws in ("of one value", least), ("all at the largest", most):
             if draws:
                 yield _of_arrays(problem, label, draws, all(arrays[name] for name in draws))
