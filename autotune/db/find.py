@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
 
+import numpy as np
+
 from autotune import paths
 from autotune.db import store
 from autotune.db.format import Entry, Sheet
@@ -18,6 +20,7 @@ from autotune.model.device import Device
 from autotune.model.plan import BATCH_SIZE
 from autotune.model.trial import Config, Size, key_of
 from autotune.spec.criteria import agree, criteria_of, digest
+from autotune.spec.expr import Expr
 from autotune.spec.model import BATCH_MODIFIER, Spec
 from autotune.spec.planner import Planner
 
@@ -80,12 +83,21 @@ def is_size_of(spec: Spec, size: Size) -> bool:
 
 
 def distance(spec: Spec, size: Size) -> str:
-    """An expression: the product of the ratios of each number to this size's; infinite for other
-    types.
-    """
+    """An expression: the product of each number's ratio to this size's; infinite for other types."""
     ratios = (f"((max({n}, {size[n]}) + 1) / (min({n}, {size[n]}) + 1))" for n in spec.size_names)
     types = " and ".join(f"{name} == {spec.typed(size)[name]!r}" for name in spec.types)
     return f"{' * '.join(ratios) or 1} if {types or 1} else 1e999"
+
+
+def distances(spec: Spec, size: Size, others: Sequence[Size]) -> list[float]:
+    """`distance` at one size to many others, in one evaluation."""
+    names, here = {name: f"_{name}" for name in spec.size_names}, spec.typed(size)
+    alike = (all(other.get(t, spec.types[t][0]) == here[t] for t in spec.types) for other in others)
+    fit = [same and is_size_of(spec, other) for same, other in zip(alike, others, strict=True)]
+    rows = [other if fits else size for other, fits in zip(others, fit, strict=True)]
+    scope = here | {own: np.array([row[n] for row in rows], float) for n, own in names.items()}
+    gaps = Expr(distance(spec, size | names), scope, spec.where, derived=True)(scope)
+    return list(np.where(fit, gaps, math.inf))
 
 
 def is_for(spec: Spec, entry: Entry) -> bool:
@@ -135,13 +147,14 @@ def other_drivers(planner: Planner, roots: Sequence[Path]) -> list[Entry]:
 
 def warm_starts(planner: Planner, size: Size, roots: Sequence[Path]) -> list[list[Config]]:
     """Leaders of this kernel at any size and on any device, the nearest first."""
-    spec, device, scope = planner.spec, planner.device, planner.scope(size, {})
+    spec, device = planner.spec, planner.device
+    found = [(s.device, e) for s in readable(roots, spec.name, None) for e in current(planner, [s])]
 
-    def remoteness(other: Device, tuned: Size) -> tuple[float, ...]:
-        gap = planner.expr(distance(spec, tuned))(scope) if is_size_of(spec, tuned) else math.inf
+    def remoteness(other: Device, gap: float) -> tuple[float, ...]:
         foreign = other.hardware != device.hardware, other.device_vendor != device.device_vendor
         return *foreign, gap, other.driver != device.driver
 
-    found = [(s.device, e) for s in readable(roots, spec.name, None) for e in current(planner, [s])]
-    found.sort(key=lambda pair: remoteness(pair[0], pair[1].size))
+    gaps = distances(spec, size, [entry.size for _, entry in found])
+    order = sorted(range(len(found)), key=lambda at: remoteness(found[at][0], gaps[at]))
+    found = [found[at] for at in order]
     return [[entry.config, *entry.runners_up] for _, entry in found[:_MAX_WARM_STARTS]]

@@ -83,7 +83,7 @@ class Chooser:
         yield from self._exact(others := find.other_drivers(self._planner, self._roots))
         yield from self._lent(others)
         yield from self._defaults()
-        winners = self._offers.at(self._size, self._offers.lent(own, "config"))
+        winners = self._offers.nearest(self._size, own, "config")
         for offer in itertools.islice(winners, _MAX_CHECKS):
             yield from self._checked(offer._replace(trust=Trust.SUSPECT), sanitize=True)
 
@@ -96,7 +96,7 @@ class Chooser:
         """First those that were probed this far, then those that pass a check at this size."""
         beyond: dict[object, Offer] = {}
         planner, renewals = self._planner, 0
-        for offer in self._offers.at(self._size, self._offers.lent(entries)):
+        for offer in self._offers.nearest(self._size, entries):
             if offer.entry and offer.trust != Trust.SURE:
                 if (renewals := renewals + 1) > _MAX_CHECKS or key_of(offer.config) in beyond:
                     continue

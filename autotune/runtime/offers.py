@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum, auto
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,6 +82,13 @@ class Offers:
             probed = entry.probed if entry.checked else self._probed_in_format_1(entry, offer)
             offer = offer._replace(rank=rank)
             yield offer._replace(bounds=self.bounds(offer, probed))
+
+    def nearest(self, size: Size, entries: Sequence[Entry], field: str = "lend") -> Iterator[Offer]:
+        """What `at` makes of `lent`, without working out the offers that are never asked for."""
+        gaps = find.distances(self._spec, size, [entry.size for entry in entries])
+        near = (pair for pair in zip(gaps, entries, strict=True) if pair[0] < math.inf)
+        for _, ties in groupby(sorted(near, key=itemgetter(0)), itemgetter(0)):
+            yield from self.at(size, self.lent((entry for _, entry in ties), field))
 
     def default(self, config: Config) -> Offer:
         entries = self.own.entries
