@@ -39,7 +39,7 @@ def _spelled(options: Sequence[str]) -> str:
 def _offers(spec: Spec, roots: Sequence[Path], device: Device, defaults: Planner) -> list[Offer]:
     """Those that a device gets with no check."""
     entries = find.own_records(Planner(spec, device), roots).entries
-    offers = Offers(find.planner_for(spec, device, entries), roots)
+    offers = Offers(find.planner_for(spec, device, entries), [*roots, *find.seen_failing(spec)])
     stored = [*offers.exact(offers.own.entries), *offers.lent(offers.own.entries)]
     every = (*stored, *map(offers.default, defaults.defaults()))
     given = [offer for offer in every if offer.trust <= Trust.UNCHECKED]

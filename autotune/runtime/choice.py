@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any
 from autotune.db import find, store
 from autotune.db.format import Entry
 from autotune.errors import NotTunedError
-from autotune.model.trial import Size, key_of, show
+from autotune.model.trial import Config, Size, key_of, show
 from autotune.runtime.offers import Offer, Offers, Trust
 from autotune.spec.planner import Planner
-from autotune.spec.space import default_config
 
 if TYPE_CHECKING:
     from autotune.backend.connection import Connection
@@ -112,11 +111,16 @@ class Chooser:
         for offer in itertools.islice(beyond.values(), _MAX_CHECKS):
             yield from self._checked(offer)
 
+    def _default(self) -> Config:
+        from autotune.spec.space import default_config  # a tuned size has no need of it
+
+        return default_config(self._planner, self._size)
+
     def _defaults(self) -> Iterator[Offer]:
         """The baseline, then other local sizes for a built kernel that cannot take its own."""
         planner, size, checks = self._planner, self._size, 0
         valid = (config for config in planner.defaults() if not planner.broken_rule(size, config))
-        for config in itertools.chain([default_config(planner, size)], valid):
+        for config in itertools.chain([self._default()], valid):
             offer = self._offers.default(config)
             if self._seen_wrong:
                 offer = offer._replace(trust=max(offer.trust, Trust.UNCHECKED))
@@ -137,7 +141,7 @@ class Chooser:
 
     def is_heeded(self, name: str) -> bool:
         """Whether the reference is known to take a scalar."""
-        offer = self._offers.default(default_config(self._planner, self._size))
+        offer = self._offers.default(self._default())
         verdict = self._planner.spec.reference and self._ask(offer, self._size, heeded=True)
         return bool(verdict and name in verdict.scalars)
 

@@ -59,14 +59,14 @@ class Offers:
     """Of equal ranks, the one that comes first is tried first."""
 
     def __init__(self, planner: Planner, roots: Sequence[Path]) -> None:
-        self._planner, self._spec = planner, planner.spec
-        self._roots = [*roots, *find.seen_failing(planner.spec)]
+        self._planner, self._spec, self._roots = planner, planner.spec, roots
         self.own = find.own_records(planner, self._roots)
 
     @cached_property
     def _warnings(self) -> list[Sheet]:
         """The sheets, of any device, that have something to say against a config."""
-        return list(find.readable(self._roots, self._spec.name, None, cautionary=True))
+        roots = list(dict.fromkeys([*self._roots, *find.seen_failing(self._spec)]))
+        return list(find.readable(roots, self._spec.name, None, cautionary=True))
 
     def exact(self, entries: Iterable[Entry]) -> Iterator[Offer]:
         for entry, offer in self._stored(entries, "config", Match.EXACT):

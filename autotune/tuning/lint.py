@@ -70,10 +70,8 @@ def _type_questions(
 ) -> Iterator[tuple[tuple[Parameter, Slot], str]]:
     if len(parameters) != len(slots):
         names = ", ".join(parameter.name for parameter in parameters)
-        raise SpecError(
-            f"{where}: args: the kernel takes {len(parameters)} ({names}), "
-            f"not {len(slots)}; list each, in order"
-        )
+        counts = f"{len(parameters)} ({names}), not {len(slots)}"
+        raise SpecError(f"{where}: args: the kernel takes {counts}; list each, in order")
     for parameter, slot in zip(parameters, slots, strict=True):
         builtin = dtypes.parse_c(parameter.type)
         kind = "array" if parameter.pointer else "scalar"

@@ -162,10 +162,8 @@ def _check_names(results: Mapping[str, Any], outputs: Mapping[str, Slot], where:
     if unknown := results.keys() - outputs.keys():
         raise SpecError(f"{where}: '{min(unknown)}' is no output; {suggest(min(unknown), outputs)}")
     if missing := outputs.keys() - results.keys():
-        raise SpecError(
-            f"{where}: gives no '{min(missing)}'; "
-            "return a dict with each output (None to leave one unchecked)"
-        )
+        mend = "return a dict with each output (None to leave one unchecked)"
+        raise SpecError(f"{where}: gives no '{min(missing)}'; {mend}")
 
 
 def _fields(path: str, array: Array) -> Iterator[tuple[str, Array]]:

@@ -55,10 +55,8 @@ def draw_sample(
             break
     else:
         if not any(np.isfinite(want).any() for want in values.values()):
-            raise SpecError(
-                f"{spec.where}: reference: gives only NaN, so nothing could be checked; "
-                "give the inputs a 'range' that suits it"
-            )
+            why = "gives only NaN, so nothing could be checked; give the inputs a 'range' that suits it"
+            raise SpecError(f"{spec.where}: reference: {why}")
     for name, want in values.items() if data.unusual is Unusual.DATA else ():
         # What overflows depends on the order of the steps.
         limit = {4: 1e34, 8: 1e300}.get(want.itemsize, np.inf) if want.dtype.kind == "f" else np.inf
