@@ -117,7 +117,8 @@ def _modules(path: Path) -> set[Path]:
 def _imports(path: Path, stamp: tuple[int, ...]) -> list[tuple[int, str]]:
     found = []
     with suppress(SyntaxError, ValueError):  # the error is told when the file is run
-        for node in ast.walk(ast.parse(path.read_bytes())):
+        for node in (nodes := list[ast.AST](ast.parse(path.read_bytes()).body)):
+            nodes += (n for n in ast.iter_child_nodes(node) if not isinstance(n, ast.expr))
             if isinstance(node, ast.Import):
                 found += [(0, alias.name) for alias in node.names]
             elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):

@@ -126,7 +126,8 @@ class Expr:
             self._step = self._compile(self.tree)
             self.python = str(text) if derived else ast.unparse(self.tree)
             """The text to build other expressions from."""
-            self.canonical = self.text if derived else ast.unparse(_parse(_as_python(self.text)))
+            plain = derived or len(parts) == 1
+            self.canonical = self.python if plain else ast.unparse(_parse(_as_python(self.text)))
             """What a spec's version hashes: no differences of spacing and parentheses."""
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as problem:
             if isinstance(problem, SpecError):

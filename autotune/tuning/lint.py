@@ -79,10 +79,8 @@ def _type_questions(
         if (parameter.pointer or builtin) and kind != (
             slot.role if slot.role in _MENDS else "array"
         ):
-            raise SpecError(
-                f"{where}: args ({slot.name}): to fit the kernel's '{parameter.name}', "
-                f"give it {_MENDS[kind]}; is the order right?"
-            )
+            mend = f"to fit the kernel's '{parameter.name}', give it {_MENDS[kind]}"
+            raise SpecError(f"{where}: args ({slot.name}): {mend}; is the order right?")
         if slot.role != Role.SCALAR:
             continue
         floating = slot.dtype.startswith("float")
