@@ -113,10 +113,8 @@ def from_source(
         "global": [*map(over_sizes, global_size)],
         "constraints": [*map(over_sizes, fields.listed(keys.get("constraints")))],
     }
-    # Wider integers are likely to be indices or offsets.
-    loose = (name for name, a in given.items() if a.dtype.kind == "f" or a.itemsize <= 2)
     spec = make_spec(data, kernel, _WHERE, None, source, required=())
-    return spec._replace(examples=frozenset(loose if widen else ()))
+    return spec._replace(examples=frozenset(given if widen else ()))
 
 
 def _sizes(

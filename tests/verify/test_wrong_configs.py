@@ -135,6 +135,15 @@ def test_example_arrays_are_widened_unless_told_not_to(widen):
     assert ("pass widen=False" in result.trials[1].message) == widen
 
 
+def test_example_integers_are_widened_too():
+    x, source = np.arange(20011, dtype="i"), integer("v >> 2", "v / 4", "")["source"]
+    keys = {"params": {"BAD": [0, 1]}, "local": [32], "pad": True, "global_size": "n"}
+    (result,) = autotune.tune(
+        source, args=[x, x, x.size], reference=lambda x: np.trunc(x / 4), **keys
+    )
+    assert result.best.config["BAD"] == 0 and "either sign" in result.trials[1].message
+
+
 def test_wider_data_counts_only_where_the_baseline_is_right(tmp_path):
     result = tune(tmp_path, **elementwise(POLYNOMIAL[0], POLYNOMIAL[0], "np.sin(x)"))
     assert result.best.config["BAD"] == 1
