@@ -6,26 +6,17 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from autotune.diagnose.trace import trace
-    from autotune.errors import AutotuneError, NotTunedError
-    from autotune.runtime.kernel import context, load
-    from autotune.runtime.lookup import lookup
-    from autotune.search.sampler import Sampler
-    from autotune.spec.inline import from_source
-    from autotune.tuning.tune import tune
+    from autotune.diagnose.trace import trace as trace
+    from autotune.errors import AutotuneError as AutotuneError
+    from autotune.errors import NotTunedError as NotTunedError
+    from autotune.runtime.kernel import context as context
+    from autotune.runtime.kernel import load as load
+    from autotune.runtime.lookup import lookup as lookup
+    from autotune.search.sampler import Sampler as Sampler
+    from autotune.spec.inline import from_source as from_source
+    from autotune.tuning.tune import tune as tune
 
 __version__ = "0.2.0"
-__all__ = [
-    "AutotuneError",
-    "NotTunedError",
-    "Sampler",
-    "context",
-    "from_source",
-    "load",
-    "lookup",
-    "trace",
-    "tune",
-]
 
 # Imported on first use: `--help` needs none of them, and a lookup must not pay for Optuna.
 _HOMES = {
@@ -39,6 +30,7 @@ _HOMES = {
     "trace": "diagnose.trace",
     "tune": "tuning.tune",
 }
+__all__ = [*_HOMES]
 
 
 def __getattr__(name: str) -> object:

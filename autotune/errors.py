@@ -31,6 +31,10 @@ class NotTunedError(AutotuneError, LookupError):
     """No config is known to be right, or a strict lookup found no exact entry."""
 
 
+class Interrupted(AutotuneError):
+    """A wait was given up: after a Ctrl-C, when the time was up, or as its request was cancelled."""
+
+
 class InternalError(RuntimeError):
     """A bug in autotune. It is no `AutotuneError`, so that nothing takes it for a config's fault."""
 

@@ -11,6 +11,7 @@ import ctypes
 import os
 import sys
 import threading
+import time
 import traceback
 from collections import defaultdict, deque
 from contextlib import suppress
@@ -24,7 +25,7 @@ from autotune.backend.process import Process
 from autotune.backend.wire import Header, Message, Op
 from autotune.model.failure import Failure, Status
 
-_POLL_S = 0.05
+_POLL_S, _DYING_S, _PARTING_S = 0.05, 5.0, 0.2
 
 
 class Agent:
@@ -63,7 +64,7 @@ class Agent:
         except Exception:
             wire.send(self._replies, {"bug": traceback.format_exc()})
         finally:
-            self._retire(self._workers())
+            self._retire(self._workers(), _PARTING_S)
 
     def _step(self) -> bool:
         """Take in one message. Says whether the command is still there."""
@@ -146,12 +147,14 @@ class Agent:
         failure = Failure(status, message, build_failed=building)
         wire.send(self._replies, {"id": request["id"], "failure": vars(failure)})
 
-    def _retire(self, workers: list[Process]) -> list[str]:
+    def _retire(self, workers: list[Process], seconds: float = _DYING_S) -> list[str]:
+        """A GPU's driver takes a second to clear up after killed workers."""
         for pool in self._pools.values():
             pool[:] = [worker for worker in pool if worker not in workers]
         for worker in workers:
             worker.kill()
-        return [worker.reap() for worker in workers]
+        end = time.monotonic() + seconds
+        return [worker.reap(end) for worker in workers]
 
 
 def _memory() -> int:

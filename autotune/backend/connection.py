@@ -15,7 +15,7 @@ from autotune.backend import launchers
 from autotune.backend.link import Link
 from autotune.backend.protocol import Item, ListDevices, Open, Reply, Request, Task
 from autotune.clock import Expired
-from autotune.errors import AutotuneError, DeviceError
+from autotune.errors import DeviceError, Interrupted
 from autotune.model.device import Device, Kind
 from autotune.model.failure import Failure
 from autotune.model.plan import Plan
@@ -23,10 +23,6 @@ from autotune.model.plan import Plan
 _MAX_BUILDERS = 14
 _BUILDER_BYTES = 1 << 30
 _numbers = itertools.count()
-
-
-class Interrupted(AutotuneError):
-    """A wait was given up, after a Ctrl-C or when the time was up."""
 
 
 class Pool(StrEnum):

@@ -19,7 +19,7 @@ from autotune.backend import protocol, wire
 from autotune.backend.launchers import Launcher
 from autotune.backend.protocol import Check, Item, Machine, Request, decoder, reply_type
 from autotune.backend.wire import Header, Op
-from autotune.errors import DeviceError, InternalError
+from autotune.errors import DeviceError, InternalError, Interrupted
 from autotune.model.failure import Failure, Status
 
 RECONNECT_S = 600.0
@@ -109,15 +109,16 @@ class Link:
 
     def drop(self, key: str) -> None:
         with self._sending:
-            self._sent.discard(key)
-            self._send({"op": Op.DROP, "key": key})
+            if not any(key in pending.header["needs"] for pending in list(self._pending.values())):
+                self._sent.discard(key)
+                self._send({"op": Op.DROP, "key": key})
 
     def stop(self, pool: str, idle: bool) -> None:
         """Forget a pool's requests, and kill its busy workers, or with `idle` all of them."""
         with self._sending:
             for number, pending in list(self._pending.items()):
-                if pending.header["pool"] == pool:
-                    self._pending.pop(number, None)
+                if pending.header["pool"] == pool and self._pending.pop(number, None):
+                    pending.future.set_exception(Interrupted())
             self._send({"op": Op.STOP, "pool": pool, "idle": idle})
 
     def _read(self) -> None:
@@ -144,14 +145,14 @@ class Link:
         try:
             if not (pending := self._pending.get(reply["id"])):
                 return
-            if "failure" in reply:
-                pending.future.set_exception(decoder(Failure)(reply["failure"]))
-            else:
-                value = decoder(reply_type(pending.request))(reply["reply"])
-                pending.future.set_result(value._replace(blobs=blobs) if blobs else value)
+            failed = "failure" in reply
+            kind = Failure if failed else reply_type(pending.request)
+            value = decoder(kind)(reply["failure" if failed else "reply"])
+            value = value._replace(blobs=blobs) if blobs else value
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InternalError(f"a worker's reply breaks the protocol: {error!r}") from error
-        self._pending.pop(reply["id"], None)
+        if self._pending.pop(reply["id"], None):
+            (pending.future.set_exception if failed else pending.future.set_result)(value)
 
     def _reconnect(self) -> None:
         boot, give_up = self.machine.boot, time.monotonic() + RECONNECT_S * bool(self.remote)

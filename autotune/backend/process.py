@@ -80,15 +80,15 @@ class Process:
             os.killpg(self._pid, signal.SIGKILL)
         self._child.kill() if self._child else os.kill(self._pid, signal.SIGKILL)
 
-    def reap(self) -> str:
+    def reap(self, end: float) -> str:
         """Wait for its end, and say what that was. A process stuck in the driver is left behind."""
         os.close(self.requests)
         with self._files:
-            for _ in range(2500):
-                if (code := self._poll()) is not None:
-                    return f"exit status {code}" if code >= 0 else f"{signal.strsignal(-code)}"
+            while (code := self._poll()) is None:
+                if time.monotonic() > end:
+                    return "it cannot be killed"
                 time.sleep(0.002)
-        return "it cannot be killed"
+        return f"exit status {code}" if code >= 0 else f"{signal.strsignal(-code)}"
 
     def _poll(self) -> int | None:
         if self._child:

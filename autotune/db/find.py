@@ -1,7 +1,5 @@
 """Finding a spec's entries: for a launch, and to seed a search."""
 
-from __future__ import annotations
-
 import logging
 import math
 import os
@@ -115,13 +113,14 @@ class Records:
     def __init__(self, planner: Planner, sheets: Iterable[Sheet]) -> None:
         self._planner, sheets = planner, list(sheets)
         self.entries = current(planner, sheets)
+        self.rejected = [r for s in sheets for r in s.rejected if r.source == planner.spec.version]
         if len({key_of(entry.checked) for entry in self.entries}) > 1:
             self.entries.sort(key=lambda entry: not self.vouches_for(entry))
-        self.rejected = [r for s in sheets for r in s.rejected if r.source == planner.spec.version]
 
     @cached_property
     def criteria(self) -> dict[str, str]:
-        return criteria_of(self._planner.spec)
+        checked = [e.checked for e in self.entries] + [r.checked for r in self.rejected]
+        return criteria_of(self._planner.spec, any("reads" in parts for parts in checked))
 
     def vouches_for(self, entry: Entry) -> bool:
         """Whether it was checked against today's reference, inputs and tolerance."""

@@ -6,8 +6,6 @@ That is a total order, which makes merging commutative, associative and idempote
 were checked against different references are no rivals: a merge cannot tell which one is today's.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial

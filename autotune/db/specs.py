@@ -1,7 +1,5 @@
 """Finding the specs of a database's kernels. A database holds no paths, so we look around it."""
 
-from __future__ import annotations
-
 import glob
 import hashlib
 import itertools
@@ -12,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autotune import paths
+from autotune.db.store import keep_in_cache
 from autotune.errors import SpecError
 from autotune.spec.criteria import digest
 from autotune.spec.model import Spec
@@ -41,9 +40,7 @@ def _notes(root: Path, kernel: str) -> Path:
 def remember_spec(root: Path, spec: Spec) -> None:
     """Note, outside the database, which file this user has tuned into it."""
     if spec.path:
-        with suppress(OSError):
-            (folder := _notes(root, spec.name)).mkdir(parents=True, exist_ok=True)
-            (folder / digest(str(spec.path))).write_bytes(bytes(spec.path))
+        keep_in_cache(_notes(root, spec.name) / digest(str(spec.path)), bytes(spec.path))
 
 
 class Namesakes(NamedTuple):
@@ -61,7 +58,7 @@ class Namesakes(NamedTuple):
                 self.broken.append(str(problem))
 
     def add_tuned(self, root: Path, kernel: str) -> None:
-        for note in sorted(_notes(root, kernel).glob("*")):
+        for note in sorted(_notes(root, kernel).glob("[!.]*")):
             self.add(Path(os.fsdecode(note.read_bytes())))
 
 

@@ -1,7 +1,5 @@
 """Where databases are, and reading and changing their files safely."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -112,6 +110,13 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             _replace(path, data)
     except OSError as problem:
         raise OSError(problem.errno, problem.strerror, str(path)) from None
+
+
+def keep_in_cache(path: Path, content: str | bytes) -> None:
+    """What is kept there can be made again, so a cache that cannot be written is no error."""
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
 
 
 def _replace(path: Path, data: bytes) -> None:

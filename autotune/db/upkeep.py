@@ -1,7 +1,5 @@
 """Looking after a database: list, compare, check and prune."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial

@@ -50,9 +50,7 @@ def _ceilings_file(device: Device) -> Path:
 
 def measure_ceilings(connection: Connection, full: bool = False) -> dict[str, Any]:
     facts = connection.call(MeasureCeilings(full))._asdict()
-    with suppress(OSError):
-        _ceilings_file(connection.device).parent.mkdir(parents=True, exist_ok=True)
-        store.write_atomically(_ceilings_file(connection.device), json.dumps(facts))
+    store.keep_in_cache(_ceilings_file(connection.device), json.dumps(facts))
     return facts
 
 

@@ -1,7 +1,5 @@
 """What to run for one config at one size. The tuner and the runtime both launch from this."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """One call of a loaded kernel: its memory made safe to launch on, and its place in the queue."""
 
-from __future__ import annotations
-
 import itertools
 import threading
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """`lookup`: the tuned parameters, for those who launch a kernel themselves."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Where the memory of a call's arguments lies, and whether it overlaps."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the databases offer one device, as plain data. `Chooser` tries it, and a C header prints it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum, auto

@@ -41,15 +41,16 @@ def distributions(space: Space | None, trials: Sequence[Trial] = ()) -> Distribu
     for trial in trials:
         for name, value in trial.config.items():
             choices.setdefault(name, {})[value] = None
-    made = {name: CategoricalDistribution(tuple(values)) for name, values in choices.items()}
-    for distribution in made.values():
-        distribution.choices = _Choices(distribution.choices)
-    return dict(made)
+    return {name: CategoricalDistribution(tuple(values)) for name, values in choices.items()}
 
 
-class _Choices(tuple[Value, ...]):
-    def __deepcopy__(self, memo: object) -> _Choices:
-        return self  # else every `tell` copies every value of every param
+class Constant(CategoricalDistribution):
+    """For a study in memory, whose `ask` would compare, and `tell` copy, each of its values."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __deepcopy__(self, memo: object) -> Constant:
+        return self
 
 
 def space_of(known: Distributions, rng: np.random.Generator) -> Space:

@@ -80,7 +80,8 @@ class Search:
 
             self._shared = shared.Shared(storage, name, history, self._must_end)
         earlier = [trial for trial in earlier if trial.config.keys() == set(space.names)]
-        self._distributions = convert.distributions(space, earlier)
+        known = convert.distributions(space, earlier)
+        self._distributions = known | {n: convert.Constant(**vars(d)) for n, d in known.items()}
         self._strategy = self._make_strategy(warm_starts)
         self._sampler = Sampler(budget.seed)
         self._sampler.pin(self._strategy, self._distributions)

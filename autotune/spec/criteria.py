@@ -1,7 +1,5 @@
 """What a config is checked against, as hashes. No code of the user's is run to get them."""
 
-from __future__ import annotations
-
 import ast
 import hashlib
 import json
@@ -25,7 +23,7 @@ Criteria = dict[str, str]
 _DEPTH = 8
 
 
-def criteria_of(spec: Spec) -> Criteria:
+def criteria_of(spec: Spec, reads: bool = True) -> Criteria:
     """A program may ship without its reference or its input files, which are then unknown."""
     found = {}
     with suppress(OSError):
@@ -41,7 +39,7 @@ def criteria_of(spec: Spec) -> Criteria:
         found["inputs"] = digest(data)
     found["tolerance"] = digest(sorted(spec.tolerance.items()))
     with suppress(OSError, ValueError):
-        read = json.loads(_reads_note(spec, found).read_bytes())
+        read = reads and json.loads(_reads_note(spec, found).read_bytes())
         found |= {"reads": digest(sorted(_file(Path(path)) for path in read))} if read else {}
     return found
 

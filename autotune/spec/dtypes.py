@@ -1,6 +1,7 @@
 """Type names, in numpy's and OpenCL's spelling."""
 
 import re
+from functools import cache
 
 C_NAMES = {
     "int8": "char",
@@ -28,6 +29,7 @@ def parse_c(text: str) -> tuple[str, int] | None:
     return None
 
 
+@cache
 def parse(text: str) -> tuple[str, int] | None:
     """The same for a spec's `dtype`, where numpy's meaning of `float16` and `int8` wins.
 

@@ -4,8 +4,6 @@ One compiled expression serves a single config and a column of a million. A NULL
 which counts as false; arithmetic on it gives NaN, and a comparison with it is false.
 """
 
-from __future__ import annotations
-
 import ast
 import operator
 import re
@@ -19,7 +17,7 @@ from autotune.errors import SpecError, suggest
 
 Scope = Mapping[str, Any]
 _Step = Callable[[Scope], Any]
-MAX_LENGTH = 2000
+MAX_LENGTH, _MAX_SEEN = 2000, 1024
 _WORD = re.compile(r"""('[^'\n]*'|"[^"\n]*")""")
 
 
@@ -118,7 +116,7 @@ class Expr:
         self._known = known
         if len(self.text) > MAX_LENGTH and not derived:
             raise SpecError(f"{where}: is longer than {MAX_LENGTH} characters; split it")
-        self._has_words = False
+        self._has_words, self._seen = False, dict[object, Any]()
         try:
             parts = _WORD.split(str(text))
             parts[::2] = (_as_python(re.sub(r"\s+", " ", part)) for part in parts[::2])
@@ -135,16 +133,19 @@ class Expr:
             raise self._error("is not an expression; use Python's syntax, as in 'a == 1'") from None
 
     def __call__(self, scope: Scope) -> Any:
+        given = tuple([scope[name] for name in self.names])
+        column = next((value for value in given if isinstance(value, np.ndarray)), None)
+        if column is None and given in self._seen:  # numpy is slow on lone numbers
+            return self._seen[given]
         try:
             with np.errstate(all="ignore"):
                 value = self._step(scope)
         except (TypeError, ValueError):
             raise self._error("does arithmetic on a word; compare words with == or in") from None
-        # A short circuit may have passed over every column.
-        columns = (scope[name] for name in self.names if isinstance(scope[name], np.ndarray))
-        if isinstance(value, np.ndarray) or (column := next(columns, None)) is None:
-            return value
-        return np.full(column.shape, value, object if isinstance(value, str) else float)
+        if column is None:
+            return self._seen.setdefault(given, value) if len(self._seen) < _MAX_SEEN else value
+        kind = object if isinstance(value, str) else float  # a short circuit may skip every column
+        return value if isinstance(value, np.ndarray) else np.full(column.shape, value, kind)
 
     def _error(self, why: str) -> SpecError:
         return SpecError(f"{self.where}: '{self.text}' {why}")

@@ -1,7 +1,5 @@
 """A user's Python function: a reference, an `inputs` or a `finish`."""
 
-from __future__ import annotations
-
 import hashlib
 import keyword
 import sys

@@ -5,8 +5,6 @@ needs no files. Where the header depends on the config, all of its candidates go
 chain. A header that is not found is left for the compiler to judge.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

@@ -1,7 +1,5 @@
 """The size of a call, from the shapes and types of its arrays."""
 
-from __future__ import annotations
-
 import bisect
 import math
 from collections.abc import Mapping

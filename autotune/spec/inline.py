@@ -1,7 +1,5 @@
 """A spec made in Python, from source text and example arguments."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The keys of a spec, declared once for the reader and for the JSON Schema."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """Enough of C's macro expansion to tell which file an `#include` names."""
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Compiler options: which words are flags, and what they mean to the preprocessor."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Iterator
 

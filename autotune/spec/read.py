@@ -1,7 +1,5 @@
 """From a file or a mapping to a checked `Spec`."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

@@ -4,8 +4,6 @@ Beside the spec's own names they use the device's `_items0` to `_items2` and `_n
 local size is NaN, for which every comparison is false.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """`autotune init`: a first spec and reference, guessed from a kernel's source."""
 
-from __future__ import annotations
-
 import json
 import keyword
 import re

@@ -1,7 +1,5 @@
 """Trying a spec's expressions before there is a device."""
 
-from __future__ import annotations
-
 import ast
 import itertools
 from collections.abc import Collection, Iterator

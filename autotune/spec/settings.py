@@ -1,7 +1,5 @@
 """What a spec's options, params, types and defines may tell the preprocessor."""
 
-from __future__ import annotations
-
 import ast
 import hashlib
 from collections.abc import Collection, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Kernel signatures, read from the source: some Mali and Android drivers give no argument info."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Reading C source: its text, its words and its simple macros."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The valid configs, as rows of indices into each param's values."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The autotuning community's T1 input format, with Kernel Tuner's additions, as a spec."""
 
-from __future__ import annotations
-
 import ast
 import math
 import re

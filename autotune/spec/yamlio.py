@@ -4,8 +4,6 @@ Values are built from libyaml's events, which is several times faster than `yaml
 lets us refuse repeated keys, tags and alias bombs, and read `1e6` as a number.
 """
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

@@ -64,6 +64,7 @@ class _Lane:
         if self.waiting and not (cpu and (self.ready or self.running)):
             self._build()
         room = (not self.building) - len(self.running) if cpu else _DEPTH - len(self.running)
+        room *= cpu or room >= _DEPTH // 2  # each batch waits for the journal to reach the disk
         if orders := [self.ready.popleft() for _ in range(min(room, len(self.ready)))]:
             self._owner.on_launch([order.config for order in orders])
             for order in orders:

@@ -8,7 +8,8 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from autotune.backend.connection import Connection, Interrupted
+from autotune.backend.connection import Connection
+from autotune.errors import Interrupted
 from autotune.model.failure import Failure, Status
 from autotune.model.trial import Config, Trial, key_of
 from autotune.search import OUT_OF_REACH, Stop

@@ -12,10 +12,11 @@ from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
-from autotune.backend.connection import Connection, Interrupted, Pool
+from autotune.backend.connection import Connection, Pool
 from autotune.backend.protocol import Build, MeasureOverhead, Open
 from autotune.clock import Clock
 from autotune.db import find
+from autotune.errors import Interrupted
 from autotune.model.failure import Failure
 from autotune.model.trial import Config, Size, Trial
 from autotune.spec.criteria import note_reads

@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
@@ -18,11 +18,11 @@ from itertools import chain, product
 from typing import Any
 
 from autotune import paths
-from autotune.backend.connection import Connection, Interrupted, connect_all
+from autotune.backend.connection import Connection, connect_all
 from autotune.clock import Clock
 from autotune.db import store
 from autotune.db.specs import remember_spec
-from autotune.errors import AutotuneError, DatabaseError, SpecError
+from autotune.errors import AutotuneError, DatabaseError, Interrupted, SpecError
 from autotune.model.trial import Size, Trial, show
 from autotune.search import check_strategy
 from autotune.spec.fields import listed
@@ -177,7 +177,5 @@ def _catching_ctrl_c(stopping: threading.Event) -> Iterator[None]:
 def _remember(results: list[Result]) -> None:
     """Keep each kernel's latest results for `autotune report`."""
     for kernel in dict.fromkeys(result.kernel for result in results):
-        with suppress(OSError):
-            (folder := paths.user_cache() / "runs").mkdir(parents=True, exist_ok=True)
-            data = {"results": [result.as_json() for result in results if result.kernel == kernel]}
-            store.write_atomically(folder / f"{kernel}.json", json.dumps(data))
+        data = {"results": [result.as_json() for result in results if result.kernel == kernel]}
+        store.keep_in_cache(paths.user_cache() / "runs" / f"{kernel}.json", json.dumps(data))

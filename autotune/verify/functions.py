@@ -15,7 +15,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from autotune import paths
@@ -38,9 +38,11 @@ class Functions:
         self.files: set[str] = set()
         """The user's own files that the calls have imported or read."""
         self._lock = threading.Lock()
-        self._child: subprocess.Popen[bytes] | None = None
-        if any(f and not callable(f.target) for f in (spec.reference, spec.inputs, spec.finish)):
-            self._child = _start()
+        """A function in memory may not be safe to call twice at once."""
+        in_files = any(
+            f and not callable(f.target) for f in (spec.reference, spec.inputs, spec.finish)
+        )
+        self._idle = [_start() for _ in range(in_files)]
 
     def call(
         self,
@@ -52,12 +54,17 @@ class Functions:
     ) -> Any:
         """Raises `SpecError`, whatever goes wrong in it."""
 
-        def work() -> Any:
-            if callable(function.target):
-                return evaluate(function, {k: _copy(v) for k, v in given.items()}, extra)
-            return self._ask(function, (function.where, function.target, given, extra, unusual))
+        child = None
+        if not callable(function.target):
+            with self._lock:
+                child = self._idle.pop() if self._idle else _start()
 
-        with self._lock:
+        def work() -> Any:
+            if child:
+                return self._ask(child, function, (given, extra, unusual))
+            return evaluate(function, {k: _copy(v) for k, v in given.items()}, extra)
+
+        with nullcontext() if child else self._lock:
             thread, future = _in_thread(work)
             try:
                 while not wait([future], 0.05).done:
@@ -67,37 +74,37 @@ class Functions:
                         )
                         raise TooSlowError(f"{function.where}: {why}")
             except BaseException:
-                self.close()
-                if callable(function.target):  # this ends a loop in Python, though no call into C
+                if child:
+                    _end(child)
+                else:  # this ends a loop in Python, though no call into C
                     ident, error = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, error)
                 raise
+        self._idle += [child] if child and child.returncode is None else []
         return future.result()
 
-    def _ask(self, function: Function, request: object) -> Any:
-        child = self._child = self._child or _start()
+    def _ask(
+        self, child: subprocess.Popen[bytes], function: Function, call: tuple[Any, ...]
+    ) -> Any:
         assert child.stdin and child.stdout
         try:
-            pickle.dump(request, child.stdin, protocol=5)
+            pickle.dump((function.where, function.target, *call), child.stdin, protocol=5)
             child.stdin.flush()
             error, result, files = pickle.load(child.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            self._child = None if self._child is child else self._child
             code = child.wait()
             _end(child)
             end = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-            raise SpecError(
-                f"{function.where}: ended its process ({end}); it must return a result"
-            ) from None
+            why = f"ended its process ({end}); it must return a result"
+            raise SpecError(f"{function.where}: {why}") from None
         self.files.update(files)
         if error:
             raise SpecError(error)
         return result
 
     def close(self) -> None:
-        child, self._child = self._child, None
-        if child:
-            _end(child)
+        while self._idle:
+            _end(self._idle.pop())
 
 
 def _start() -> subprocess.Popen[bytes]:

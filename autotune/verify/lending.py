@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
+import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from operator import call
 
-from autotune.backend.connection import Interrupted, Pool
+from autotune.backend.connection import Pool
 from autotune.backend.protocol import Checked
 from autotune.clock import Expired
 from autotune.db.format import Coverage
-from autotune.errors import SpecError
+from autotune.errors import Interrupted, SpecError
 from autotune.model.failure import Failure, Status
 from autotune.model.trial import Config, Size, key_of, show
 from autotune.spec.space import default_config
@@ -59,16 +62,18 @@ class Prober:
         self, setup: Setup, size: Size, expired: Expired, stress: Stress | None = None
     ) -> None:
         self._setup, self._size, self.expired = setup, size, expired
-        self._stress = stress or Stress()
+        self._stress, self._cancel = stress or Stress(), partial(setup.connection.cancel, Pool.RUN)
         self._problems: dict[object, Problem | None] = {}
-        self._covered: dict[object, Coverage] = {}
+        self._covered: dict[object, Coverage | WrongAt] = {}
         self.wrong_default: WrongAt | None = None
         """Where the default config has been seen to fail."""
 
     def coverage(self, config: Config) -> Coverage | None:
         """None if the spec's data is for the tuned size alone. Raises `WrongAt`."""
-        if (key := key_of(config)) in self._covered:
-            return self._covered[key]
+        if isinstance(known := self._covered.get(key := key_of(config)), WrongAt):
+            raise known
+        if known:
+            return known
         sizes, passed = Sizes(self._setup.planner, self._size, config), _Passed([self._size])
         compiled = [name for name in sizes.numbers if sizes.is_compiled(name)]
         free = [name for name in sizes.numbers if name not in compiled]
@@ -78,25 +83,43 @@ class Prober:
             if not sizes.numbers or not self._problem(around, config):
                 return None
             self._try_all(config, [around], passed, refusals_count=True)
-            self._remainders(sizes, config, around, free, passed)
-            self._try_all(config, sizes.corners(around, free), passed)
-            for name in compiled:
-                near = (around | {name: value} for value in sizes.neighbours(name, around))
-                self._try_all(config, near, passed)
-            for name in free if passed.complete else ():
-                long = self._climb(config, sizes.longer(name, free), passed) or around
-                self._try_all(config, sizes.alignments(name, long), passed)
-                self._try_wider(config, long)
+            strands = [partial(self._remainders, sizes, config, around, free, passed)]
+            near = (around | {n: value} for n in compiled for value in sizes.neighbours(n, around))
+            for some in sizes.corners(around, free), near:
+                strands.append(partial(self._try_all, config, some, passed))
+            strands += [partial(self._along, sizes, config, around, n, free, passed) for n in free]
+            self._run([*strands, partial(self._climb, config, sizes.larger(free), passed)])
             if passed.complete:
-                self._climb(config, sizes.larger(free), passed)
-                return self._covered.setdefault(key, self._summary(config, passed, compiled))
+                self._covered[key] = known = self._summary(config, passed, compiled)
         except Interrupted:
-            self._setup.connection.cancel(Pool.RUN)
+            self._cancel()
         except WrongAt as wrong:
+            self._cancel()
             if config == default_config(self._setup.planner, self._size):
                 self.wrong_default = wrong
+            self._covered[key] = wrong
             raise
-        return Coverage()
+        return known or Coverage()
+
+    def _run(self, strands: Sequence[Callable[[], object]]) -> None:
+        """Side by side where the cores are free. The first fault in their order is raised."""
+        together = not self._setup.planner.device.is_cpu and (os.cpu_count() or 1) > len(strands)
+        with ThreadPoolExecutor(len(strands)) as pool:
+            list((pool.map if together else map)(call, strands))
+
+    def _along(
+        self,
+        sizes: Sizes,
+        config: Config,
+        around: Size,
+        name: str,
+        free: list[str],
+        passed: _Passed,
+    ) -> None:
+        if passed.complete:
+            long = self._climb(config, sizes.longer(name, free), passed) or around
+            self._try_all(config, sizes.alignments(name, long), passed)
+            self._try_wider(config, long)
 
     def try_default(self, default: Config) -> bool:
         """The default runs wherever nothing is lent, so it is tried too. Says if it was, fully."""
@@ -110,7 +133,7 @@ class Prober:
         except WrongAt as wrong:
             self.wrong_default = wrong
         except Interrupted:
-            self._setup.connection.cancel(Pool.RUN)
+            self._cancel()
             return False
         return passed.complete
 
@@ -205,7 +228,6 @@ class Prober:
         except Failure as failure:
             # A refused launch gives no wrong result: the runtime moves on to another config.
             if failure.status != Status.REFUSED or refusals_count:
-                self._setup.connection.cancel(Pool.RUN)
                 raise WrongAt(problem.size, failure) from None
 
     def _climb(self, config: Config, sizes: Iterable[Size], passed: _Passed) -> Size | None:
@@ -231,12 +253,12 @@ class Prober:
         """The seconds that it took, or None if this is the end of the way."""
         if not (problem := self._problem(size, config, keep=False)):
             return None
-        connection, began = self._setup.connection, time.monotonic()
+        began = time.monotonic()
         try:
             problem.check(config, again=False, expired=self.expired, launch=3 * _STEP_S)
             return problem.seconds + time.monotonic() - began
         except Interrupted:
-            connection.cancel(Pool.RUN)
+            self._cancel()
         except Failure as failure:
             if failure.status in (Status.WRONG, Status.CRASH):
                 self._blame(problem, config, failure)
@@ -253,7 +275,7 @@ class Prober:
             if also.status in (Status.WRONG, Status.CRASH):
                 self.wrong_default = self.wrong_default or WrongAt(problem.size, also)
         except (Interrupted, SpecError):
-            self._setup.connection.cancel(Pool.RUN)
+            self._cancel()
         else:
             if config != default and failure.status == Status.WRONG:
                 raise WrongAt(problem.size, failure)

@@ -16,7 +16,7 @@ from autotune.backend.connection import Connection, connect
 from autotune.clock import Clock
 from autotune.db import find, merge
 from autotune.db.format import Coverage, Rejection, Sheet, now
-from autotune.db.store import write_atomically
+from autotune.db.store import keep_in_cache
 from autotune.errors import AutotuneError, SpecError
 from autotune.model.failure import Failure, Status
 from autotune.model.trial import Config, Size, key_of
@@ -102,9 +102,7 @@ def recheck(planner: Planner, question: Question, connection: Connection | None)
         find.warn_once(f"{spec.name}: checks each new value of a scalar, which is slow; {mend}")
         return verdict
     _verdicts[name := key(asked)] = verdict
-    with suppress(OSError):  # then it is remembered for this process only
-        (folder := paths.user_cache() / "verdicts").mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / name, json.dumps(verdict))
+    keep_in_cache(paths.user_cache() / "verdicts" / name, json.dumps(verdict))
     return verdict
 
 

@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotune.backend.connection import Connection, Interrupted, connect_to_simulator
+from autotune.backend.connection import Connection, connect_to_simulator
 from autotune.backend.protocol import Simulate
 from autotune.clock import Clock, Expired
-from autotune.errors import DeviceError
+from autotune.errors import DeviceError, Interrupted
 from autotune.model.failure import Failure, Status
 from autotune.model.plan import ARRAYS, OUTPUTS, Plan, Slot, Step
 from autotune.model.trial import Config, Size, key_of, show

@@ -17,9 +17,9 @@ class Runner:
     def __init__(self, program: Program, plan: Plan, arrays: Sequence[Plain]) -> None:
         self.program, self.driver, self.plan, self.arrays = program, program.driver, plan, arrays
         self.in_place = [array for array in arrays if array.slot.role == Role.INOUT]
-        self._steps = [(program.kernel(step.kernel), step) for step in plan.steps]
-        memory = {array.slot.name: array.memory for array in arrays}
-        self._values = [bind(self.driver, k, plan, step, memory) for k, step in self._steps]
+        self._kernels = [program.kernel(step.kernel) for step in plan.steps]
+        memory, steps = {array.slot.name: array.memory for array in arrays}, enumerate(plan.steps)
+        self._values = [bind(self.driver, self._kernels[at], plan, s, memory) for at, s in steps]
 
     def restore(self) -> None:
         """Keep an in-place kernel from running on its own growing, and at last infinite, output."""
@@ -29,7 +29,10 @@ class Runner:
     def enqueue(self) -> list[Handle]:
         """An event for each step."""
         try:
-            return [self.driver.launch(k, s.global_size, s.local_size) for k, s in self._steps]
+            return [
+                self.driver.launch(self._kernels[at], *s[2:])
+                for at, s in enumerate(self.plan.steps)
+            ]
         except DriverError as error:
             if error.code not in REFUSALS:
                 raise

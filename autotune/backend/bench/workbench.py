@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
 
 from autotune.backend.bench.arrays import Data, Guarded, Plain, Resident
 from autotune.backend.bench.compare import other_poisons
@@ -16,7 +18,7 @@ from autotune.model.plan import OUTPUTS, Plan, Role, Slot
 
 _RESIDENT_FROM = 1 << 20
 """Smaller arrays are read back sooner than a comparing kernel is built."""
-_GUARD_ROOM = 3 << 20
+_GUARD_ROOM, _RECENT = 3 << 20, 32
 
 
 class Workbench:
@@ -25,6 +27,7 @@ class Workbench:
     def __init__(self, driver: Driver, data: Mapping[str, Data], scanner: Scanner | None) -> None:
         self._driver, self._data = driver, data
         self._arrays: dict[str, Plain] = {}
+        self._recent = deque[tuple[object, Runner]](maxlen=_RECENT)
         held = sum(a.nbytes for item in data.values() for a in item[:2] if a is not None)
         self._scanner = scanner if 3 * held <= driver.device.global_mem_size else None
 
@@ -32,7 +35,14 @@ class Workbench:
         for slot in plan.arrays:
             if slot.name not in self._arrays or self._arrays[slot.name].slot != slot:
                 self._arrays[slot.name] = self._make(slot, self._data.get(slot.name, Data()))
-        return Runner(program, plan, [self._arrays[slot.name] for slot in plan.arrays])
+                self._recent.clear()
+        # Making a kernel takes longer than a short trial, so other local sizes use the same one.
+        bare = program, plan._replace(steps=()), [step[:2] for step in plan.steps]
+        if not (known := next((runner for key, runner in self._recent if key == bare), None)):
+            known = Runner(program, plan, [self._arrays[slot.name] for slot in plan.arrays])
+            self._recent.appendleft((bare, known))
+        (runner := copy(known)).plan = plan
+        return runner
 
     def _make(self, slot: Slot, data: Data) -> Plain:
         if slot.image or slot.nbytes + _GUARD_ROOM > self._driver.device.max_alloc_size:

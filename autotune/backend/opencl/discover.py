@@ -1,7 +1,5 @@
 """Listing the devices, and reading what they say about themselves."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache

@@ -1,7 +1,5 @@
 """What PoCL needs to run steadily, and what PyPI's build of it needs to compile at all."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import shutil

@@ -1,7 +1,5 @@
 """A driver's primitives, through pyopencl."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -16,6 +14,7 @@ from autotune.backend.opencl.discover import described
 from autotune.model.plan import Role
 
 T = TypeVar("T", bound=Callable[..., Any])
+_STAMPS = [getattr(cl.profiling_info, name) for name in ("QUEUED", "SUBMIT", "START", "END")]
 
 
 def _translated(function: T) -> T:
@@ -133,8 +132,7 @@ class PyOpenCL:
 
 
 def stamps_of(event: cl.Event) -> tuple[int, ...]:
-    profile = event.profile
-    return profile.queued, profile.submit, profile.start, profile.end
+    return cast(tuple[int, ...], tuple(map(event.get_profiling_info, _STAMPS)))
 
 
 def copy(queue: cl.CommandQueue, target: Any, source: Any, **keywords: Any) -> cl.Event:

@@ -1,12 +1,9 @@
 """Qualcomm's context hints and Arm's scheduling controls, which pyopencl does not bind."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Mapping
 from contextlib import suppress
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
-from ctypes.util import find_library
 from functools import cache
 from typing import Any
 
@@ -29,6 +26,8 @@ _INTEL_SPILL_BYTES = 0x4109
 @cache
 def _api() -> Any:
     """The ICD loader: through pyopencl where that shows it, or else the system's. None if neither."""
+    from ctypes.util import find_library  # it is slow to import, and a lookup seldom needs it
+
     for name in (cl._cl.__file__, None):
         with suppress(OSError):
             api = ctypes.CDLL(name or find_library("OpenCL") or "OpenCL")
