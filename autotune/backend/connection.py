@@ -78,7 +78,7 @@ class Connection(AbstractContextManager["Connection"]):
     def task(self, source: str, plan: Plan) -> Task:
         key = f"source:{hash(source)}"
         self._sources.setdefault(key, Item(key, source))
-        facts = key, plan.options, [step.kernel for step in plan.steps]
+        facts = key, plan.options, plan.kernels
         return Task(f"build:{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}", key, plan)
 
     def note_built(self, task: Task) -> None:

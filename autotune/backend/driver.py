@@ -9,10 +9,12 @@ from __future__ import annotations
 from typing import Any, NamedTuple, Protocol
 
 from autotune.backend.codes import explain
+from autotune.backend.images import ImageForm
 from autotune.errors import AutotuneError
 from autotune.model.device import Device
 
 Handle = Any
+Extent = tuple[int, ...]
 Bytes = Any
 """A contiguous numpy array, or bytes."""
 
@@ -35,7 +37,10 @@ class Resources(NamedTuple):
 
 
 class Driver(Protocol):
-    """One device, and an in-order queue on it. Any call may raise `DriverError`."""
+    """One device, and an in-order queue on it. Any call may raise `DriverError`.
+
+    An image is written and read whole.
+    """
 
     device: Device
 
@@ -48,19 +53,19 @@ class Driver(Protocol):
 
     def buffer(self, nbytes: int) -> Handle: ...
     def part(self, buffer: Handle, offset: int, nbytes: int) -> Handle: ...
-    def image(self, access: str, dtype: str, shape: tuple[int, ...]) -> Handle: ...
+    def image(self, form: ImageForm) -> Handle: ...
     def sampler(self, normalized: bool, addressing: str, filtering: str) -> Handle: ...
     def write(self, memory: Handle, data: Bytes, offset: int = 0) -> None: ...
     def read(self, memory: Handle, into: Bytes, offset: int = 0) -> None: ...
     def fill(self, buffer: Handle, pattern: Bytes, offset: int, nbytes: int) -> None: ...
     def copy(self, target: Handle, source: Handle, offset: int, nbytes: int) -> None: ...
 
-    def set_argument(self, kernel: Handle, index: int, value: Handle | bytes | int) -> None:
-        """An int is the size of a `__local` argument."""
+    def set_argument(self, kernel: Handle, index: int, value: Handle | bytes | int | None) -> None:
+        """An int is the size of a `__local` argument, and None a NULL pointer."""
 
     def set_batching(self, kernel: Handle, size: int | None, modifier: int | None) -> None: ...
     def launch(
-        self, kernel: Handle, items: tuple[int, ...], group: tuple[int, ...] | None
+        self, kernel: Handle, items: Extent, group: Extent | None, offset: Extent | None = None
     ) -> Handle: ...
     def flush(self) -> None: ...
     def finish(self) -> None: ...

@@ -15,7 +15,7 @@ from autotune.backend.driver import Resources
 from autotune.model.device import Device
 from autotune.model.plan import Plan
 
-VERSION = 2
+VERSION = 3
 Reply = TypeVar("Reply")
 
 
@@ -76,7 +76,7 @@ class Anchor(NamedTuple):
 
 class Built(NamedTuple):
     resources: tuple[Resources, ...]
-    """Of each step's kernel."""
+    """Of each of the plan's `kernels`."""
     compile_ms: float
     jit_ms: float = 0.0
 
@@ -87,6 +87,8 @@ class Checked(NamedTuple):
     spill_bytes: int | None
     time_ms: float | None
     drift: float
+    shares: tuple[float, ...] = ()
+    """Of the time, for each of the spec's steps up to the last that ran. Empty for one launch."""
     blobs: Any = ()
     """The outputs, if they were asked for."""
 
@@ -163,7 +165,7 @@ class MeasureOverhead(Request[Overhead]):
 
 @dataclass(frozen=True)
 class Trace(Request[tuple[tuple[int, ...], ...]]):
-    """For each launch, the host's clock before and after it, then the event's if they are honest."""
+    """For each launch of each step, the host's clock around it, then the event's if that is honest."""
 
     task: Task
     count: int

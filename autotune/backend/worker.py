@@ -104,7 +104,7 @@ class Server:
             shared, binary = self._store.get(task.build, ({}, [b""]))
             program = Program(self._driver, source, task.plan.options, bytes(binary[0]))
             known = p.decoder(p.Built)(shared["reply"]).resources if shared else ()
-            program.known |= zip((step.kernel for step in task.plan.steps), known, strict=False)
+            program.known |= zip(task.plan.kernels, known, strict=False)
             program.compile_ms = (time.perf_counter() - start) * 1e3
             self._builds[task.build] = program
             if len(self._builds) > _MAX_BUILDS:
@@ -136,10 +136,16 @@ class Server:
         self._arm(Phase.JIT)
         events, warm = runner.enqueue(), runner.program.warm
         self._driver.flush()
-        while self._profile.compiles_each_group and self._driver.status(events[-1]) > _RUNNING:
-            time.sleep(0.001)
+        for event in events if self._profile.compiles_each_group else ():
+            self._arm(Phase.JIT)
+            while self._driver.status(event) > _RUNNING:
+                time.sleep(0.001)
+            self._arm(Phase.LAUNCH)
+            if event is not events[-1]:
+                finish(self._driver, event)
         self._arm(Phase.LAUNCH, 0.0 if warm or self._profile.compiles_each_group else 1.0)
-        finish(self._driver, events[-1])
+        for event in events[-1:]:
+            finish(self._driver, event)
         self._arm(Phase.OPEN)
         warm.add(runner.plan.local_sizes)
         return events
@@ -170,13 +176,14 @@ class Server:
     @_answer.register
     def _make(self, request: p.Build) -> p.Built:
         build, plan = self._build(request.task), request.task.plan
-        resources = tuple(build.resources(step.kernel) for step in plan.steps)
+        resources = tuple(map(build.resources, plan.kernels))
         start = time.perf_counter()
         if request.share and not self._profile.compiles_each_group:
             self._blobs = [self._driver.binary(self._builds.pop(request.task.build).handle)]
         elif request.share and all(plan.local_sizes):  # a small launch fills the driver's cache
             build.check_limits(plan)
-            self._launch_bare(build, plan._replace(steps=tuple(map(self._shrunk, plan.steps))), {})
+            steps = {(step.kernel, step.local_size): self._shrunk(step) for step in plan.steps}
+            self._launch_bare(build, plan._replace(steps=(*steps.values(),)), {})
         return p.Built(resources, build.compile_ms, (time.perf_counter() - start) * 1e3)
 
     def _shrunk(self, step: Step) -> Step:
@@ -190,6 +197,8 @@ class Server:
     def _check(self, request: p.Check) -> p.Checked:
         build, plan, bench = self._build(request.task), request.task.plan, self._bench()
         build.check_limits(plan)
+        if request.timed and not plan.steps:
+            raise Failure(Status.REFUSED, "no step runs, so there is nothing to time")
         runner, start = bench.runner(build, plan), time.perf_counter()
         # Most drivers may compile inside the time of a first launch.
         warm = self._profile.compiles_each_group or plan.local_sizes in build.warm
@@ -198,14 +207,15 @@ class Server:
         bench.inspect(runner, compare=not request.outputs)
         if request.outputs:
             self._blobs = [array.read() for array in runner.arrays if array.slot.role in OUTPUTS]
-        time_ms = None
+        time_ms, shares = None, list[float]()
         if request.timed:
             first = self._stopwatch.span_ms(events) if warm and self._stopwatch.honest else 0.0
             time_ms = self._time(runner, first, request.anchor)
-        spills = [build.resources(step.kernel).spill_bytes for step in plan.steps]
+            shares = self._stopwatch.stage_shares(runner) if plan.steps[1:] else []
+        spills = [build.resources(kernel).spill_bytes for kernel in plan.kernels]
         spilled = None if None in spills else sum(filter(None, spills))
         spent = (time.perf_counter() - start) * 1e3
-        return p.Checked(build.compile_ms, spent, spilled, time_ms, self._drift)
+        return p.Checked(build.compile_ms, spent, spilled, time_ms, self._drift, tuple(shares))
 
     def _time(self, runner: Runner, first: float, anchor: p.Anchor | None) -> float:
         watch = self._stopwatch
@@ -257,11 +267,10 @@ class Server:
         self._stopwatch.steady_ms(runner, 1)
         for _ in range(request.count):
             runner.restore()
-            self._arm(Phase.LAUNCH)
-            queued, events = time.perf_counter_ns(), runner.enqueue()
-            finish(self._driver, events[-1])
-            stamps.append([queued, time.perf_counter_ns()])
-            if self._stopwatch.honest:
-                first, last = map(self._driver.stamps, (events[0], events[-1]))
-                stamps[-1] += [*first[:3], last[3]]
+            for step in runner.plan.steps:
+                self._arm(Phase.LAUNCH)
+                queued, event = time.perf_counter_ns(), runner.launch(step)
+                finish(self._driver, event)
+                stamps.append([queued, time.perf_counter_ns()])
+                stamps[-1] += self._driver.stamps(event) if self._stopwatch.honest else ()
         return stamps

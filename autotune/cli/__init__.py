@@ -3,7 +3,7 @@
 import click
 
 from autotune import __version__
-from autotune.cli import db, inspect, run
+from autotune.cli import db, init, inspect, run
 from autotune.cli.options import Main
 
 
@@ -21,5 +21,5 @@ def main() -> None:
     """
 
 
-for command in (*run.COMMANDS, *inspect.COMMANDS, db.db):
+for command in (*run.COMMANDS, init.init, *inspect.COMMANDS, db.db):
     main.add_command(command)

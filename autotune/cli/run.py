@@ -125,6 +125,9 @@ def lookup(
         raise click.ClickException(str(error)) from None
     shown = {"config": show(tuned.config), "options": " ".join(tuned.options)}
     shown["local_size"] = str(tuned.local_size or "NULL")
+    if len(tuned.steps) != 1:
+        rows = ((s.kernel, s.global_size, s.local_size or "NULL") for s in tuned.steps)
+        shown["steps"] = table([("kernel", "global", "local"), *rows])
     emit(as_json, tuned.as_json, lambda: table((tuned.as_json() | shown).items()))
 
 
@@ -150,22 +153,6 @@ def replay(recording: Path, trials: int | None, strategy: str, seed: int, as_jso
 
 
 @click.command()
-@click.argument("source", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--kernel", help="The entry point, if the file has several.")
-def init(source: Path, kernel: str | None) -> None:
-    """Write a spec and a reference for your kernel.
-
-    Reads the signature and the undefined macros of SOURCE, and writes NAME.yaml and NAME.py beside
-    it. Nothing is overwritten.
-    """
-    from autotune.spec.scaffold import scaffold
-
-    spec, reference = scaffold(source, kernel)
-    click.echo(f"Wrote {spec} and {reference}.")
-    click.echo(f"Check the lines marked TODO, fill in the reference, then: autotune run {spec}")
-
-
-@click.command()
 def schema() -> None:
     """Print the JSON Schema of a spec, for editors."""
     from autotune.spec.keys import SCHEMA
@@ -173,4 +160,4 @@ def schema() -> None:
     click.echo(json.dumps(SCHEMA, indent=2))
 
 
-COMMANDS = (run, lookup, replay, init, schema)
+COMMANDS = (run, lookup, replay, schema)

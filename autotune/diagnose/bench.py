@@ -96,8 +96,9 @@ def best_known(
     for tuned in itertools.chain([first], found) if first.match != Match.EXACT else ():
         with suppress(Failure):
             built = connection.call(Build(connection.task(tuned.source, plan := tuned.launch)))
-            for step, resources in zip(plan.steps, built.resources, strict=True):
-                check_limits(plan, step, resources, connection.device)
+            resources = dict(zip(plan.kernels, built.resources, strict=True))
+            for step in plan.steps:
+                check_limits(plan, step, resources[step.kernel], connection.device)
             return tuned
     return first
 
@@ -143,5 +144,8 @@ def trace(
         with problem_on(connection, planner, size, best.config, best.cleared) as problem:
             for tuned in [best, baseline][: 1 + (best.config != baseline.config)]:
                 request = Trace(problem.task(tuned.config), count)
-                for stamps in connection.call(request, problem.item):
-                    yield Span(spec.kernel, track, tuned, stamps[:2], stamps[2:])
+                steps = itertools.cycle(tuned.launch.steps)
+                for stamps, step in zip(
+                    connection.call(request, problem.item), steps, strict=False
+                ):
+                    yield Span(step.kernel, track, tuned.only(step), stamps[:2], stamps[2:])

@@ -78,8 +78,13 @@ def _examine_build(problem: Problem, config: Config, facts: dict[str, Any]) -> N
     device, plan, note = connection.device, problem.plan(config), facts["findings"].append
     if device.profile.report_option:  # it reports only on a source that its cache does not know
         source += f"\nconstant int autotune_{os.urandom(8).hex()} = 0;"
-    facts |= connection.call(Build(connection.task(source, plan))).resources[0]._asdict()
-    facts["local_bytes"] += sum(slot.nbytes for slot in plan.slots if slot.role == Role.LOCAL)
+    built = connection.call(Build(connection.task(source, plan))).resources
+    facts["kernels"] = {name: own._asdict() for name, own in zip(plan.kernels, built, strict=True)}
+    for name, own in facts["kernels"].items():
+        steps = (plan.args_of(step) for step in plan.steps if step.kernel == name)
+        tiles = (sum(slot.nbytes for slot in args if slot.role == Role.LOCAL) for args in steps)
+        own["local_bytes"] += max(tiles)
+    facts |= min(facts["kernels"].values(), key=lambda k: (k["max_group"], -k["local_bytes"]))
     if (limit := facts["max_group"]) < (allowed := device.max_work_group_size):
         why = (
             "NVIDIA's figure is cautious: registers set the real limit."

@@ -15,8 +15,9 @@ from autotune.db import find, specs
 from autotune.db.format import Sheet
 from autotune.errors import SpecError
 from autotune.export.c import Printer, literal
+from autotune.export.launches import Walk
 from autotune.model.device import Device
-from autotune.model.plan import BATCH_SIZE
+from autotune.model.plan import BATCH_SIZE, Role
 from autotune.model.trial import show
 from autotune.runtime.offers import Offer, Offers, Trust
 from autotune.spec.model import BATCH_MODIFIER, MAX_SIZE, Spec
@@ -51,8 +52,7 @@ def _offers(spec: Spec, roots: Sequence[Path], device: Device, defaults: Planner
 
 
 def _words(spec: Spec) -> Iterator[str]:
-    parts = [*spec.constraints, *spec.global_size, *(spec.local_size or ()), *spec.defines.values()]
-    parts += [part for arg in spec.args for part in (*arg.shape, *arg.value)]
+    parts = [*spec.constraints, *spec.expressions, *spec.defines.values()]
     constants = [n.value for p in parts for n in ast.walk(p.tree) if isinstance(n, ast.Constant)]
     for values in constants, *spec.params.values(), *spec.types.values():
         yield from (value for value in values if isinstance(value, str))
@@ -62,11 +62,14 @@ class _Function:
     """The text for each hole of the template."""
 
     def __init__(self, spec: Spec) -> None:
-        if len(spec.args) > _MAX_ARGS:
+        if spec.is_binary:
+            raise SpecError(f"{spec.where}: binary: a header needs the source; leave this spec out")
+        if any(len(stage.args) > _MAX_ARGS for stage in spec.steps):
             raise SpecError(f"{spec.where}: args: a header can hold {_MAX_ARGS} at most")
         self.spec, self.c = spec, Printer(_words(spec))
         self.planner = Planner(spec, Device(batch_size=True, batch_modifier=True))
-        self.name = "autotune_" + re.sub(r"\W", "_", spec.name, flags=re.ASCII)
+        self.stem = re.sub(r"\W", "_", spec.name, flags=re.ASCII)
+        self.name = f"autotune_{self.stem}"
         self.sizes = [*spec.size_names, *spec.types]
         self.columns = list(dict.fromkeys([*self.planner.names, *BATCHING]))
 
@@ -83,8 +86,8 @@ class _Function:
     def _code(self, text: str, places: Mapping[str, str]) -> str:
         return self.c.code(self.planner.expr(text).tree, places)
 
-    def _musts(self, places: Mapping[str, str]) -> Iterator[str]:
-        """What fills in a launch, each part true unless something overflows."""
+    def _options(self, places: Mapping[str, str]) -> Iterator[str]:
+        """What fills in the options, each part true unless they overflow."""
         spec, planner, recipe = self.spec, self.planner, self.planner.recipe
         for when, options in recipe.options:
             yield f"{self._code(when, places)} == 0 || autotuner_option(launch, {_spelled(options)})"
@@ -95,14 +98,6 @@ class _Function:
         if field := planner.nonuniform_field:
             unless = f'!strncmp(d->{field}, "-cl-std", 7) || ' * planner.sets_standard
             yield f"{unless}autotuner_option(launch, d->{field})"
-        (step,) = recipe.steps
-        fields = {f"global_size[{axis}]": text for axis, text in enumerate(step.global_size)}
-        fields |= {f"local_size[{axis}]": text for axis, text in enumerate(step.local_size)}
-        for at, arg in enumerate(spec.args):
-            fields[f"arg_bytes[{at}]"] = recipe.nbytes.get(arg.name, "0")
-            yield from (f"{self._code(fits, places)} != 0" for fits in recipe.fits[arg.name])
-        for field, text in fields.items():
-            yield f"autotuner_size(&launch->{field}, {self._code(text, places)})"
 
     def _size(self, name: str) -> str:
         """An argument as a double, which is negative if the kernel does not take it."""
@@ -114,7 +109,11 @@ class _Function:
     def _offer(self, number: int, offer: Offer) -> str:
         config = [self.c.value(offer.config.get(name, 0)) for name in self.columns]
         bounds, rank = (self._code(e, self._places(config)) for e in (offer.bounds, offer.rank))
-        cleared = "".join("01"[arg.name in offer.cleared] for arg in self.spec.args)
+        zeroed = [
+            *offer.cleared,
+            *(a.name for a in self.spec.args if a.role == Role.SCRATCH and a.fill),
+        ]
+        cleared = "".join("01"[arg.name in zeroed] for arg in self.spec.args)
         options = _spelled(self.planner.param_options(offer.config))
         rank = f"known == {number} && {bounds} != 0 ? {rank} : INFINITY"
         return f'{{{rank}, "{offer.match}", "{cleared}", {options}, {{{", ".join(config)}}}}},'
@@ -128,13 +127,14 @@ class _Function:
             for offer in _offers(spec, roots, device, self.planner)
         )
         places = self._places([f"offer->config[{at}]" for at in range(len(self.columns))])
-        rules = (f"autotuner_true({self.c.code(r.tree, places)})" for _, r in self.planner.rules)
+        walk = Walk(self.planner, self.c, places)
+        several = bool(spec.steps[1:] or spec.steps[0].loops)
         inputs = [f"long long size_{name}, " for name in spec.size_names]
         own = spec.path != paths.bundled_specs().get(spec.name)
         run = shlex.join(["autotune", "run", spec.path.name if spec.path and own else spec.name])
         body = Template(_FUNCTION.read_text()).substitute(
             {field: places[name] for name, field in _BATCH_FIELDS.items()},
-            name=self.name,
+            name=self.stem,
             inputs="".join([*inputs, *(f"const char *size_{name}, " for name in spec.types)]),
             source="\n        ".join(map(literal, spec.source.splitlines(keepends=True))),
             words=", ".join(map(literal, self.c.words)),
@@ -143,10 +143,15 @@ class _Function:
             size="".join(f"{self._size(name)}, " for name in self.sizes),
             known="".join(f"!strcmp(d->identity, {s}) ? {n} : " for n, s in enumerate(known, 1)),
             mend=literal(f"{_NO_OFFER}; run: {run} --size ..."),
-            rules=" &&\n        ".join(rules),
-            musts=" &&\n        ".join(f"({must})" for must in self._musts(places)),
-            kernel=literal(spec.kernel),
-            dimensions=len(spec.global_size),
+            rules="\n        ".join(walk.tests()),
+            launches="\n    ".join(walk.launches(self.planner.blocks)),
+            options=" &&\n        ".join(f"({part})" for part in self._options(places)),
+            args=len(spec.args),
+            counters=walk.counters + 1,
+            step="cl_uint step, " * several,
+            passed=", ".join(
+                [*(f"size_{name}" for name in self.sizes), "step" if several else "0"]
+            ),
         )
         # Guarded by content, so that another header's kernel of this name is an error, not skipped.
         guard = f"AUTOTUNE_{hashlib.sha256(body.encode()).hexdigest()[:16].upper()}_H"

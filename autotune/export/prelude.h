@@ -7,6 +7,8 @@
  *                              launch.has_local_size ? launch.local_size : NULL, 0, NULL, NULL);
  *   }
  *
+ * A pipeline's function takes the number of a launch before &launch, from 0 up to launch.steps.
+ *
  * A function returns -1, with the cause in launch.error, if every config that is valid at that size
  * is known to fail, or if the size overflows a scalar argument, a size_t or the options. A type
  * argument is a name such as "float16", or NULL for the default. Do not compile this with
@@ -14,11 +16,11 @@
  *
  * Names that start with autotuner_ are private. No kernel's name can clash with them.
  */
-#ifdef AUTOTUNE_PRELUDE_1
+#if defined(AUTOTUNE_PRELUDE_1) || defined(AUTOTUNE_PRELUDE_2)
 #error "another header in this program is from an older autotune; export it again"
 #endif
-#ifndef AUTOTUNE_PRELUDE_2
-#define AUTOTUNE_PRELUDE_2
+#ifndef AUTOTUNE_PRELUDE_3
+#define AUTOTUNE_PRELUDE_3
 
 #include <math.h>
 #include <stdarg.h>
@@ -43,6 +45,12 @@ typedef struct {
     cl_uint batch_size;    /* for clSetKernelExecInfo(kernel, 0x41E5, ...) on Arm, if not 0 */
     char arg_cleared[128]; /* by position: 1 for an output to fill with zeros before each launch */
     const char *error;     /* NULL after a success */
+    cl_uint steps;         /* the number of launches in all */
+    size_t global_offset[3];
+    cl_uint arg_count;
+    const char *arg_name[128]; /* by position: the spec's name, which for an alias is its array's */
+    size_t arg_offset[128];    /* by position: the bytes before an array, or an alias, in its buffer */
+    double arg_value[128];     /* by position: the value of each scalar that is one number */
 } autotune_launch;
 
 typedef struct {
@@ -163,6 +171,13 @@ static inline int autotuner_size(size_t *size, double value) {
     if (value > ldexp(1, 53) || value >= ldexp(1, 8 * (int)sizeof *size)) return 0;
     *size = value > 0 ? (size_t)value : 0;
     return 1;
+}
+
+/* Counts a launch, and gives the place to describe it in. */
+static inline autotune_launch *autotuner_next(autotune_launch *launch, autotune_launch *other,
+                                              cl_uint wanted, int *valid) {
+    *valid = *valid && launch->steps < 20000;
+    return launch->steps++ == wanted ? launch : other;
 }
 
 static inline int autotuner_option(autotune_launch *launch, const char *text) {

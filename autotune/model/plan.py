@@ -17,13 +17,20 @@ class Role(Word):
     LOCAL = "local"
     SCALAR = "scalar"
     SAMPLER = "sampler"
+    NULL = "null"
+    ALIAS = "alias"
+    """Another argument's buffer, or the rest of it from an offset on."""
 
 
 INPUTS = (Role.IN, Role.INOUT)
 OUTPUTS = (Role.OUT, Role.INOUT)
 ARRAYS = (Role.IN, Role.OUT, Role.INOUT)
+IMAGE_RANKS = {"1d": 1, "buffer": 1, "1d_array": 2, "2d": 2, "2d_array": 3, "3d": 3}
+"""The kinds of image, and the axes of each before that of the channels."""
 BATCH_SIZE = "ARM_BATCH_SIZE"
 ARM_REGISTERS = "-fregister-allocation"
+BINARY = "#error This is a program binary, in hexadecimal.\n"
+"""The start of a source text that stands for a binary."""
 
 
 class Slot(NamedTuple):
@@ -35,9 +42,17 @@ class Slot(NamedTuple):
     dtype: str
     """The numpy name of one component."""
     shape: tuple[int, ...] = ()
-    """As numpy sees it, so the lanes of a vector are the last axis."""
+    """In C order, with the lanes of a vector or the bytes of a struct as the last axis."""
     value: Any = None
-    image: bool = False
+    """A scalar's; a sampler's settings; an alias's array; 0 for scratch that starts as zeros."""
+    image: str = ""
+    """One of `IMAGE_RANKS`, or empty for a buffer."""
+    normalized: bool = False
+    """Whether the kernel sees an image's integers as fractions."""
+    offset: int = 0
+    """The bytes before an array in the buffer that the kernel gets, or before an alias in its array."""
+    element: str = ""
+    """The type that `dtype` stands for, if OpenCL C lacks it: complex64, complex128, bool, bfloat16."""
 
     @property
     def nbytes(self) -> int:
@@ -52,6 +67,11 @@ class Step(NamedTuple):
     """The names of its slots, in the kernel's order."""
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
+    global_offset: tuple[int, ...] | None = None
+    own: tuple[Slot, ...] = ()
+    """The scalars and `__local` arguments that differ from launch to launch."""
+    stage: int = 0
+    """Which of the spec's steps it is. One that is repeated gives several launches."""
 
 
 class Plan(NamedTuple):
@@ -70,9 +90,13 @@ class Plan(NamedTuple):
         return [slot for slot in self.slots if slot.role in (*ARRAYS, Role.SCRATCH)]
 
     @property
+    def kernels(self) -> list[str]:
+        return list(dict.fromkeys(step.kernel for step in self.steps))
+
+    @property
     def local_sizes(self) -> tuple[tuple[int, ...] | None, ...]:
         return tuple(step.local_size for step in self.steps)
 
     def args_of(self, step: Step) -> list[Slot]:
-        slots = {slot.name: slot for slot in self.slots}
+        slots = {slot.name: slot for slot in (*self.slots, *step.own)}
         return [slots[name] for name in step.args]

@@ -42,6 +42,8 @@ class Trial:
     """The failure belongs to the build, so every config that shares the build would fail too."""
     max_group: int | None = None
     """The largest work group that its build allows, where that is below the device's limit."""
+    shares: Sequence[float] = ()
+    """Of a pipeline's time, for each of the spec's steps up to the last that ran."""
 
     @classmethod
     def failed(cls, config: Config, failure: Failure) -> Trial:

@@ -1,7 +1,6 @@
 """One call of a loaded kernel: its memory made safe to launch on, and its place in the queue."""
 
 import itertools
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,67 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from autotune.backend.bench.program import Program, allocate, bind
-from autotune.backend.opencl.pyopencl_driver import PyOpenCL, copy
+from autotune.backend.bench.program import Program, allocate, argument, bind
+from autotune.backend.opencl.pyopencl_driver import copy
 from autotune.errors import CallError
-from autotune.model.plan import ARRAYS, INPUTS, OUTPUTS, Role, Slot
-from autotune.paths import bundled_specs
+from autotune.model.plan import ARRAYS, INPUTS, OUTPUTS, Role, Slot, Step
+from autotune.runtime.layouts import is_bare
 from autotune.runtime.lookup import Tuned
-from autotune.runtime.memory import overlap, overlaps_itself, place_of
+from autotune.runtime.memory import Window, overlap, overlaps_itself, place_of
+from autotune.runtime.scalars import as_bytes
+from autotune.runtime.site import Site
+from autotune.spec.dtypes import from_bfloat16
 from autotune.spec.function import Function
-from autotune.spec.model import Spec
-from autotune.spec.planner import Planner
-from autotune.spec.read import read_spec
+from autotune.spec.views import from_memory, seen, to_memory, turned
 
 Observer = Callable[[str, Tuned, cl.CommandQueue, Callable[[], cl.Event]], cl.Event]
 observers: list[Observer] = []
 """While `autotune.trace` is open, launches go through the last of these."""
-
-
-class Site:
-    """What the calls of one loaded kernel share."""
-
-    def __init__(self, spec: Spec, queue: cl.CommandQueue) -> None:
-        from pyopencl.array import Array
-
-        self.spec, self.queue, self.array_type = spec, queue, Array
-        self.driver = PyOpenCL(queue)
-        self.planner = Planner(spec, self.driver.device)
-        original = bundled_specs().get(spec.kernel)
-        self.bundled = original is not None and (
-            original == spec.path or read_spec(original).version == spec.version
-        )
-        """Such a kernel needs little alignment, and with an empty input it sums over nothing."""
-        self.alignment = 16 if self.bundled else queue.device.mem_base_addr_align // 8
-        out_of_order = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        self.unordered = bool(queue.properties & out_of_order)
-        self.lock = threading.Lock()
-        """Held while a call is enqueued, as kernel arguments and spares are shared."""
-        self._spares: dict[str, Any] = {}
-
-    def spare(self, slot: Slot, like: Any) -> Any:
-        """Memory to stand in for an argument. It is reused, lest each waiting call hold its own."""
-        spare, flags = self._spares.get(slot.name), cl.mem_flags.READ_WRITE
-        if slot.image:
-            if spare is None or (spare.shape, spare.format) != (like.shape, like.format):
-                spare = cl.create_image(self.queue.context, flags, like.format, shape=like.shape)
-        elif spare is None or spare.size < slot.nbytes:
-            spare = cl.Buffer(self.queue.context, flags, slot.nbytes)
-        self._spares[slot.name] = spare
-        return spare
-
-    def transfer(self, slot: Slot, target: Any, source: Any, waits: Sequence[cl.Event]) -> cl.Event:
-        """Copy an argument on the device."""
-        extent: dict[str, Any] = {"byte_count": slot.nbytes}
-        if slot.image:
-            extent = {"src_origin": (0, 0), "dest_origin": (0, 0), "region": source.shape}
-        target, source = self.as_buffer(target), self.as_buffer(source)
-        event: cl.Event = cl.enqueue_copy(self.queue, target, source, wait_for=waits, **extent)
-        return event
-
-    def as_buffer(self, memory: Any) -> Any:
-        """SVM as a buffer, which copies and fills take; any other memory as it is."""
-        return memory.as_buffer(self.queue.context) if isinstance(memory, cl.SVMPointer) else memory
 
 
 class _Held(NamedTuple):
@@ -90,12 +44,21 @@ class Call:
         self.tuned, self._site, plan, slots = tuned, site, tuned.launch, tuned.launch.slots
         self._queue, self._queue_id = site.queue, site.queue.int_ptr
         arrays = [slot for slot in slots if slot.role in ARRAYS]
-        self._staged = [s for s in arrays if not isinstance(arguments.get(s.name), site.array_type)]
-        self._any_on_device = len(self._staged) < len(arrays)
+        given = {slot.name: arguments.get(slot.name) for slot in arrays}
+        self._staged = [
+            slot
+            for slot in arrays
+            if not isinstance(value := given[slot.name], site.array_type)
+            or slot.offset
+            or value.offset
+        ]
+        self._any_on_device = any(
+            isinstance(v, site.array_type) or is_bare(v) for v in given.values()
+        )
         self._omitted = [slot for slot in arrays if slot.name not in arguments]
         self._scalars = [s for s in slots if s.role == Role.SCALAR and s.name in arguments]
         scope, own = site.planner.scope(tuned.size, tuned.config), site.spec.args
-        self._ranges = {a.name: [float(part(scope)) for part in a.range] for a in own if a.value}
+        self._ranges = {a.name: [float(part(scope)) for part in a.range] for a in own}
         free = {arg.name for arg in own if arg.may_be_overridden} - {*tuned.scalars}
         self.pinned = [
             (s, np.array(s.value, s.dtype).tobytes()) for s in self._scalars if s.name in free
@@ -107,17 +70,30 @@ class Call:
         self._uses = [(at, s.name, s.role in OUTPUTS) for at, s in enumerate(self._arrays)]
         pairs = itertools.combinations(range(len(self._arrays)), 2)
         self._pairs = [pair for pair in pairs if pair[0] < len(self._outputs)]
-        self._cleared = [(at, s) for at, s in enumerate(self._outputs) if s.name in tuned.cleared]
-        scratch = {s.name: allocate(site.driver, s) for s in slots if s.role == Role.SCRATCH}
-        self._steps = []
-        """Each a kernel, its step, what a call sets, and the other arguments, to keep them alive."""
-        for step in plan.steps:
-            assert program
-            kernel, args = program.kernel(step.kernel), list(enumerate(plan.args_of(step)))
-            places = [(index, self._arrays.index(s)) for index, s in args if s in self._arrays]
-            scalars = [(index, slot) for index, slot in args if slot in self._scalars]
-            fixed = bind(site.driver, kernel, plan, step, scratch)
-            self._steps.append((kernel, step, places, scalars, fixed))
+        self._scratch = [slot for slot in slots if slot.role == Role.SCRATCH]
+        self._aliases = [slot for slot in slots if slot.role == Role.ALIAS]
+        self._with_memory = [*self._arrays, *self._scratch, *self._aliases]
+        self._cleared = [
+            (at, s) for at, s in enumerate(self._with_memory) if s.name in tuned.cleared
+        ]
+        kernels = {step[:2]: step for step in plan.steps}
+        self._bound = {key: self._bind(program, step) for key, step in kernels.items()}
+        self._steps: list[Any] = [
+            (step, *self._bound[step[:2]][:3], self._own(step)) for step in plan.steps
+        ]
+
+    def _bind(self, program: Program | None, step: Step) -> tuple[Any, ...]:
+        """A kernel, the memories and the scalars that a call sets, and the rest, to keep it alive."""
+        assert program
+        plan, places = self.tuned.launch, {s.name: at for at, s in enumerate(self._with_memory)}
+        kernel, args = program.kernel(step.kernel), list(enumerate(plan.args_of(step)))
+        memories = [(index, places[slot.name]) for index, slot in args if slot.name in places]
+        scalars = [(index, slot) for index, slot in args if slot in self._scalars]
+        return kernel, memories, scalars, bind(self._site.driver, kernel, plan, step, {})
+
+    def _own(self, step: Step) -> list[tuple[int, Any]]:
+        own = {slot.name: argument(self._site.driver, slot) for slot in step.own}
+        return [(index, own[name]) for index, name in enumerate(step.args) if name in own]
 
     def run(self, arguments: Mapping[str, Any], wait_for: Sequence[cl.Event] | None) -> Any:
         waits = list(wait_for) if wait_for else []
@@ -125,25 +101,37 @@ class Call:
             return self._submit(arguments, waits)
         made = {slot.name: self._output(slot) for slot in self._omitted}
         values = {**arguments, **made}
-        self._check_outputs([getattr(v := values[s.name], "base_data", v) for s in self._outputs])
         staged = [(slot, values[slot.name]) for slot in self._staged if slot.nbytes]
         on_host = [(slot, value) for slot, value in staged if isinstance(value, np.ndarray)]
+        held = {s.name: self._wrap(s, v) for s, v in staged if not isinstance(v, np.ndarray)}
+        outputs = (held.get(slot.name, values[slot.name]) for slot in self._outputs)
+        self._check_outputs([getattr(value, "base_data", value) for value in outputs])
         if any(slot.role in INPUTS for slot, _ in on_host):
             self._await_inputs(waits, blocking=any(slot.role in OUTPUTS for slot, _ in on_host))
-        held = {slot.name: self._hold(slot, value) for slot, value in staged}
+        held |= {slot.name: self._send(slot, value) for slot, value in on_host}
         event = self._submit(values | held, waits)
         for slot, value in on_host:
             if slot.role in OUTPUTS:
-                self._fetch(value, held[slot.name])
+                self._fetch(slot, value, held[slot.name])
         if made and (finish := self._site.spec.finish):
             return self._finish(finish, values)
         return event if not made else made if len(made) > 1 else next(iter(made.values()))
 
     def _output(self, slot: Slot) -> Any:
         """An output that the caller left out: on the device if its inputs are."""
-        if self._any_on_device and not slot.image and not self._site.spec.finish:
-            return self._site.array_type(self._queue, slot.shape, slot.dtype)
-        return np.empty(slot.shape, slot.dtype)
+        arg = self._site.args[slot.name]
+        rank = len(arg.shape)
+        one = np.zeros((1,) * rank + slot.shape[rank:], slot.dtype)
+        shape = slot.shape[: (like := seen(arg, slot, from_memory(arg, slot, one))).ndim]
+        if not self._any_on_device or slot.image or self._site.spec.finish:
+            return turned(arg, np.empty(shape, like.dtype))
+        dtype = slot.dtype if slot.element == "bfloat16" else like.dtype
+        made: Any = self._site.array_type(self._queue, shape, dtype)
+        return (
+            made.transpose((*range(rank)[::-1], *range(rank, like.ndim)))
+            if arg.order == "f"
+            else made
+        )
 
     def _check_outputs(self, memories: Sequence[Any]) -> None:
         where, outputs = self._site.spec.name, list(zip(self._outputs, memories, strict=False))
@@ -166,19 +154,31 @@ class Call:
             if blocking or not isinstance(event, cl.UserEvent):
                 event.wait()
 
-    def _hold(self, slot: Slot, value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
-            return _Held(value, place_of(value).writes) if slot.image else value
+    def _wrap(self, slot: Slot, value: Any) -> _Held:
+        if not isinstance(value, self._site.array_type):
+            return _Held(value, place_of(value).writes)
+        start, nbytes = value.offset - slot.offset, slot.offset + slot.nbytes
+        return _Held(self._site.part(value.base_data, start, nbytes), value.events)
+
+    def _send(self, slot: Slot, value: Any) -> _Held:
         memory = allocate(self._site.driver, slot)
         if slot.role not in INPUTS:
             return _Held(memory, [])
-        return _Held(memory, [copy(self._queue, memory, np.ascontiguousarray(value))])
+        data = to_memory(slot, turned(self._site.args[slot.name], value))
+        place = {"dst_offset": slot.offset} if slot.offset else {}
+        return _Held(memory, [copy(self._queue, memory, data, **place)])
 
-    def _fetch(self, value: Any, held: _Held) -> None:
-        target = value if value.flags.c_contiguous else np.empty(value.shape, value.dtype)
-        copy(self._queue, target, held.base_data, wait_for=held.events)
-        if target is not value:
-            value[...] = target
+    def _fetch(self, slot: Slot, value: Any, held: _Held) -> None:
+        value = turned(self._site.args[slot.name], value)
+        widened = slot.element == "bfloat16" and value.dtype == np.float32
+        direct = value.flags.c_contiguous and not widened
+        target = value if direct else np.empty(value.shape, slot.dtype if widened else value.dtype)
+        place = {"src_offset": slot.offset} if slot.offset else {}
+        copy(
+            self._queue, target.reshape(-1).view("B"), held.base_data, wait_for=held.events, **place
+        )
+        if not direct:
+            value[...] = from_bfloat16(target) if widened else target
 
     def _finish(self, finish: Function, values: Mapping[str, Any]) -> Any:
         from autotune.verify.inputs import scalars_of
@@ -186,7 +186,9 @@ class Call:
         slots, tuned = self.tuned.launch.slots, self.tuned
         outputs = {slot.name: values[slot.name] for slot in slots if slot.role in OUTPUTS}
         outputs |= {n: v.get(self._queue) for n, v in outputs.items() if hasattr(v, "get")}
-        scalars = scalars_of(tuple(s._replace(value=values.get(s.name, s.value)) for s in slots))
+        given = {s.name: self._unpacked(s, self._scalar(s, values[s.name])) for s in self._scalars}
+        slots = tuple(slot._replace(value=given.get(slot.name, slot.value)) for slot in slots)
+        scalars = scalars_of(self._site.spec, slots)
         with np.errstate(all="ignore"):
             return finish(outputs | scalars, {**tuned.config, **tuned.size})
 
@@ -250,18 +252,24 @@ class Call:
     def _enqueue(
         self, values: Mapping[str, Any], memories: list[Any], waits: list[cl.Event]
     ) -> cl.Event:
+        site, queue = self._site, self._queue
+        if self._scratch or self._aliases:
+            memories = [*memories, *map(site.spare, self._scratch)]
+            memories += [self._alias(slot, memories) for slot in self._aliases]
         for at, slot in self._cleared:
-            buffer, zero = self._site.as_buffer(memories[at]), np.zeros(1, "B")
-            waits = [cl.enqueue_fill_buffer(self._queue, buffer, zero, 0, slot.nbytes, waits)]
-        for kernel, step, arrays, scalars, _ in self._steps:
+            buffer, zero = site.as_buffer(memories[at]), np.zeros(1, "B")
+            waits = [cl.enqueue_fill_buffer(queue, buffer, zero, slot.offset, slot.nbytes, waits)]
+        for step, kernel, arrays, scalars, own in self._steps:
             for index, at in arrays:
                 kernel.set_arg(index, memories[at])
             for index, slot in scalars:
                 kernel.set_arg(index, self._scalar(slot, values[slot.name]))
-            launch = self._queue, kernel, step.global_size, step.local_size, None, waits
+            for index, value in own:
+                site.driver.set_argument(kernel, index, value)
+            launch = queue, kernel, step.global_size, step.local_size, step.global_offset, waits
             if observers:
                 run = partial(cl.enqueue_nd_range_kernel, *launch)
-                waits = [observers[-1](step.kernel, self.tuned, self._queue, run)]
+                waits = [observers[-1](step.kernel, self.tuned.only(step), queue, run)]
             else:
                 waits = [cl.enqueue_nd_range_kernel(*launch)]
         if self._steps:
@@ -270,24 +278,26 @@ class Call:
             self._scalar(slot, values[slot.name])
         return cl.enqueue_marker(self._queue, waits)
 
+    def _alias(self, slot: Slot, memories: Sequence[Any]) -> Any:
+        at, array = next(
+            pair for pair in enumerate(self._with_memory) if pair[1].name == slot.value
+        )
+        part = self._site.part(memories[at], slot.offset, array.offset + array.nbytes - slot.offset)
+        if isinstance(part, Window):
+            why = f"starts {slot.offset} bytes into {array.name}, where the device allows no sub-buffer"
+            raise CallError(f"{self._site.spec.name}: {slot.name} {why}; use another size")
+        return part
+
     def departure(self, arguments: Mapping[str, Any]) -> tuple[str, Any] | None:
         """A pinned scalar that has another value in this call, and that value."""
         for slot, own in self.pinned:
             if (value := self._scalar(slot, arguments[slot.name])) != own:
-                return slot.name, np.frombuffer(value, slot.dtype).reshape(slot.shape).tolist()
+                return slot.name, self._unpacked(slot, value)
         return None
 
+    def _unpacked(self, slot: Slot, data: bytes) -> Any:
+        return np.frombuffer(data, slot.dtype).reshape(slot.shape).tolist()
+
     def _scalar(self, slot: Slot, value: Any) -> bytes:
-        why = f"is no {slot.dtype}"
-        try:
-            with np.errstate(all="raise", under="ignore"):
-                packed = np.array(value.tolist() if hasattr(value, "tolist") else value, slot.dtype)
-            is_number = packed.shape == slot.shape and not isinstance(value, str | None)
-            if is_number and (packed.dtype.kind == "f" or (packed == value).all()):
-                ends = self._ranges[slot.name]
-                if not ends or ((ends[0] <= packed) & (packed < ends[1])).all():
-                    return packed.tobytes()
-                why = f"is outside its range [{ends[0]:g}, {ends[1]:g}); widen that and tune again"
-        except (ValueError, TypeError, ArithmeticError):
-            pass
-        raise CallError(f"{self._site.spec.name}: {slot.name} is {value!r}, which {why}")
+        site = self._site
+        return as_bytes(site.args[slot.name], slot, self._ranges[slot.name], value, site.spec.name)

@@ -140,9 +140,10 @@ class Chooser:
         return bool(verdict and not verdict.fault)
 
     def is_heeded(self, name: str) -> bool:
-        """Whether the reference is known to take a scalar."""
-        offer = self._offers.default(self._default())
-        verdict = self._planner.spec.reference and self._ask(offer, self._size, heeded=True)
+        """Whether the reference is known to take a scalar. The default config takes every one."""
+        if not self._planner.spec.reference:
+            return True
+        verdict = self._ask(self._offers.default(self._default()), self._size, heeded=True)
         return bool(verdict and name in verdict.scalars)
 
     def _ask(self, offer: Offer, size: Size, sanitize: bool = False, **aim: Any) -> Verdict | None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyopencl as cl
 
 from autotune.backend.bench.program import Program
@@ -18,20 +18,20 @@ from autotune.backend.opencl.discover import all_devices, described
 from autotune.db.store import PathLike, locate
 from autotune.errors import CallError, DeviceError, suggest
 from autotune.model.failure import Failure, Status
-from autotune.model.plan import ARRAYS, INPUTS, OUTPUTS, Plan
+from autotune.model.plan import ARRAYS, INPUTS, OUTPUTS, Plan, Role
 from autotune.model.trial import Size, show
-from autotune.runtime.call import Call, Site
+from autotune.runtime.call import Call
 from autotune.runtime.choice import Chooser
+from autotune.runtime.layouts import kind_of, layout_for, mismatch
 from autotune.runtime.lookup import Tuned, device_of, tuned_as
 from autotune.runtime.offers import Match
-from autotune.spec.infer import infer_size, layout_of
+from autotune.runtime.site import Site
+from autotune.spec.infer import Layout, infer_size
 from autotune.spec.read import SpecLike, read_spec
 
 _MAX_CALLS = 1024
 Key = tuple[object, ...]
 Arguments = Mapping[str, Any]
-Layout = tuple[tuple[int, ...], Any]
-"""A shape and a dtype."""
 
 
 def load(
@@ -62,7 +62,10 @@ class Kernel:
     def __init__(self, site: Site, roots: Sequence[Path], strict: bool) -> None:
         self.spec, self.queue, self._site, self._planner = site.spec, site.queue, site, site.planner
         self._array_type, self._roots, self._strict = site.array_type, roots, strict
-        numbers, given = site.spec.size_names, (arg for arg in site.spec.args if arg.value)
+        numbers, given = (
+            site.spec.size_names,
+            (a for a in site.spec.args if a.value and not a.members),
+        )
         self._sizes = {name: name for name in (*numbers, *site.spec.types)}
         self._sizes |= {a.name: a.value[0].text for a in given if a.value[0].text in numbers}
         self._programs: dict[tuple[str, ...], Program] = {}
@@ -99,9 +102,9 @@ class Kernel:
         array_type, sizes = self._array_type, self._sizes
         key: Key = tuple(
             [
-                (name, value.shape, value.strides, value.dtype, value.offset, value.context)
+                (name, value.shape, value.strides, value.dtype, not value.offset, value.context)
                 if isinstance(value, array_type)
-                else (name, repr(value) if name in sizes else _kind(value))
+                else (name, repr(value) if name in sizes else kind_of(value))
                 for name, value in arguments.items()
             ]
         )
@@ -116,8 +119,10 @@ class Kernel:
             refused = error.code in REFUSALS and error.routine == "clEnqueueNDRangeKernel"
             if not refused or tuned.match in (Match.EXACT, Match.DEFAULT):
                 raise
-        self._refused.add((tuned.launch.options, tuned.local_size))
-        self._calls.pop(key, None)
+            self._refused.add((tuned.launch.options, tuned.launch.local_sizes))
+            self._calls.pop(key, None)
+            if tuned.steps[1:]:  # earlier steps may have changed the data
+                raise
         return self(wait_for=wait_for, **arguments)
 
     def _for_other_values(self, key: Key, call: Call, arguments: Arguments) -> tuple[Key, Call]:
@@ -139,33 +144,47 @@ class Kernel:
         size = infer_size(self.spec, layouts, named)
         with self._planning:
             tuned, program = self._empty(size, arguments) or self._build(size, values)
-            self._check_slots(tuned, layouts, arguments)
+            self._check_slots(tuned, layouts, arguments, self._is_guessed(layouts, named))
             if len(self._calls) >= _MAX_CALLS:
                 self._calls.clear()
             call = self._calls[key] = Call(self._site, tuned, program, arguments)
         return call
 
     def _layouts(self, arguments: Arguments) -> dict[str, Layout]:
-        spec, args = self.spec, {arg.name: arg for arg in self.spec.args}
+        spec, args = self.spec, self._site.args
         for name in (name for name in arguments if name not in self._sizes):
             if name not in args:
                 raise CallError(f"{spec.name}: unknown argument '{name}'; {suggest(name, args)}")
+            if args[name].role == Role.NULL and arguments[name] is None:
+                continue
             if args[name].role not in ARRAYS and not args[name].may_be_overridden:
                 raise CallError(f"{spec.name}: '{name}' follows from the spec; leave it out")
         for arg in spec.arrays:
             if arg.role in INPUTS and arg.name not in arguments:
                 raise CallError(f"{spec.name}: '{arg.name}' is missing; pass each array by name")
-        given = (arg for arg in spec.arrays if arg.name in arguments)
-        return {arg.name: self._layout(arg.name, arg.image, arguments[arg.name]) for arg in given}
+        given, context = (arg for arg in spec.arrays if arg.name in arguments), self.queue.context
+        return {
+            a.name: layout_for(a, arguments[a.name], context, f"{spec.name}: {a.name}")
+            for a in given
+        }
 
-    def _check_slots(self, tuned: Tuned, layouts: dict[str, Layout], arguments: Arguments) -> None:
+    def _is_guessed(self, layouts: dict[str, Layout], named: Arguments) -> bool:
+        """Whether it took the length of a bare buffer to tell the size."""
+        shaped = {name: layout for name, layout in layouts.items() if layout[1] is not None}
+        with suppress(CallError):
+            infer_size(self.spec, shaped, named)
+            return False
+        return True
+
+    def _check_slots(
+        self, tuned: Tuned, layouts: dict[str, Layout], arguments: Arguments, guessed: bool
+    ) -> None:
         for slot in tuned.launch.slots:
             name, where = slot.name, f"{self.spec.name}: {slot.name}"
-            if name in layouts and (found := layouts[name]) != (slot.shape, np.dtype(slot.dtype)):
-                raise CallError(
-                    f"{where} has shape {found[0]} and dtype {found[1]}; "
-                    f"at {show(tuned.size)} it must have shape {slot.shape} and dtype {slot.dtype}"
-                )
+            if name in layouts:
+                arg, value = self._site.args[name], arguments[name]
+                if fault := mismatch(arg, slot, value, layouts[name], guessed):
+                    raise CallError(f"{where} {fault.replace('SIZE', f'at {show(tuned.size)}')}")
             if name in arguments and name in self._sizes and arguments[name] != slot.value:
                 raise CallError(f"{where} must be {slot.value}; leave it out")
 
@@ -186,7 +205,8 @@ class Kernel:
         slots = [
             self._planner.slot(arg, scope)
             for arg in spec.args
-            if arg.role in ARRAYS or (arg.value and (spec.finish or arg.name in arguments))
+            if arg.role in ARRAYS
+            or (arg.role == Role.SCALAR and (spec.finish or arg.name in arguments))
         ]
         for slot in slots:
             if slot.role in OUTPUTS and slot.nbytes and not self._site.bundled:
@@ -198,29 +218,15 @@ class Kernel:
         tuned = Tuned(config, [], (), None, Match.DEFAULT, size, spec.source, plan, names, names)
         return tuned, None
 
-    def _layout(self, name: str, image: bool, value: Any) -> Layout:
-        where = f"{self.spec.name}: {name}"
-        if isinstance(value, np.ndarray):
-            return layout_of(value)
-        if not isinstance(value, cl.Image if image else self._array_type):
-            kind, found = "image" if image else "array", type(value).__name__
-            raise CallError(f"{where} must be a pyopencl {kind} or a numpy array, not {found}")
-        if value.context != self.queue.context:
-            raise CallError(f"{where} belongs to another context than the queue")
-        if isinstance(value, cl.Image):
-            return _image_layout(value)
-        if value.size and not value.flags.c_contiguous:
-            raise CallError(f"{where} is not C-contiguous; pass a contiguous copy")
-        if value.size and value.offset:
-            raise CallError(f"{where} has an offset of {value.offset} bytes; pass a copy")
-        return layout_of(value)
-
     def _build(self, size: Size, values: Arguments) -> tuple[Tuned, Program]:
         """The most fitting config that builds and is within the built kernel's limits."""
         spec = self.spec
         for tuned in self._choices(size, values):
             options = tuned.launch.options
-            if tuned.match != Match.DEFAULT and (options, tuned.local_size) in self._refused:
+            if (
+                tuned.match != Match.DEFAULT
+                and (options, tuned.launch.local_sizes) in self._refused
+            ):
                 continue
             try:
                 if options not in self._programs:
@@ -233,19 +239,3 @@ class Kernel:
                     break
         mend = f"see: autotune doctor {spec.where}"
         raise DeviceError(f"{spec.where}: no config can run: {cause}; {mend}")
-
-
-def _kind(value: Any) -> object:
-    """What a prepared call depends on, of an argument that is not a pyopencl array."""
-    if isinstance(value, np.ndarray):
-        return value.shape, value.dtype
-    return (_image_layout(value), value.context) if isinstance(value, cl.Image) else type(value)
-
-
-def _image_layout(image: Any) -> Layout:
-    names: Any = cl.channel_type
-    name = names.to_string(image.format.channel_data_type)
-    letter = "f" if "FLOAT" in name or "NORM" in name else "u" if name.startswith("UN") else "i"
-    lanes = image.format.channel_count
-    shape = (*image.shape[::-1], *[lanes] * (lanes > 1))
-    return shape, np.dtype(f"{letter}{image.format.dtype_size}")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from autotune.db import store
 from autotune.model.device import Device
-from autotune.model.plan import Plan
+from autotune.model.plan import Plan, Role, Step
 from autotune.model.trial import Config, Size
 from autotune.paths import user_cache
 from autotune.runtime.choice import Chooser
@@ -20,7 +20,7 @@ from autotune.spec.read import SpecLike, read_spec
 
 
 class Tuned(NamedTuple):
-    """All that it takes to launch a kernel yourself."""
+    """All that it takes to launch a kernel yourself. A pipeline's sizes are those of its first step."""
 
     config: Config
     options: list[str]
@@ -35,20 +35,40 @@ class Tuned(NamedTuple):
     scalars: tuple[str, ...] = ()
     """The scalars that the config is right for with other values than the spec's."""
     cleared: tuple[str, ...] = ()
-    """The outputs that must be filled with zeros before each launch."""
+    """The outputs and the scratch that must be filled with zeros before the first step."""
 
     def __repr__(self) -> str:
         return f"Tuned({', '.join(f'{k}={v!r}' for k, v in self.as_json().items())})"
 
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Each launch, in order. `launch.args_of(step)` has its arguments."""
+        return self.launch.steps
+
+    def only(self, step: Step) -> "Tuned":
+        plan = self.launch._replace(steps=(step,))
+        return self._replace(global_size=step.global_size, local_size=step.local_size, launch=plan)
+
     def as_json(self) -> dict[str, Any]:
-        cleared = {"cleared": self.cleared} if self.cleared else {}
-        return dict(zip(self._fields[:5], self, strict=False)) | cleared
+        data: dict[str, Any] = dict(zip(self._fields[:5], self, strict=False))
+        if len(self.steps) != 1:
+            data["steps"] = [
+                dict(zip(Step._fields[:5], step, strict=False))
+                | {"values": {s.name: s.value for s in step.own if s.role == Role.SCALAR}}
+                for step in self.steps
+            ]
+        elif offset := self.steps[0].global_offset:
+            data["global_offset"] = offset
+        return data | ({"cleared": self.cleared} if self.cleared else {})
 
 
 def tuned_as(planner: Planner, size: Size, offer: Offer) -> Tuned:
     spec, plan = planner.spec, planner.plan(size, offer.config)
-    options, sizes = [*plan.options, *map(_include, spec.include_dirs)], plan.steps[0][2:]
-    return Tuned(offer.config, options, *sizes, offer.match, size, spec.source, plan, *offer[2:4])
+    options = [*plan.options, *map(_include, spec.include_dirs)]
+    cleared = (*offer.cleared, *(s.name for s in plan.arrays if s.value == 0))
+    items, group = plan.steps[0][2:4] if plan.steps else ((), None)
+    launch = spec.source, plan, offer.scalars, cleared
+    return Tuned(offer.config, options, items, group, offer.match, size, *launch)
 
 
 def _include(folder: Path) -> str:

@@ -1,11 +1,21 @@
 """Where the memory of a call's arguments lies, and whether it overlaps."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from autotune.model.plan import Slot
+
+
+class Window:
+    """Memory from a byte on at which no sub-buffer can start. A launch gets a copy of it."""
+
+    def __init__(self, memory: Any, start: int) -> None:
+        self.memory, self.start = memory, start
+        self._autotune_place = place = copy(place_of(memory))
+        place.address, place.start = 1, place.start + start
 
 
 class Place:
@@ -57,7 +67,8 @@ def _span(slot: Slot, value: Any) -> range:
         start = value.ctypes.data + sum(step for step in reach if step < 0)
         return range(start, start + sum(map(abs, reach)) + value.itemsize)
     place = place_of(value)
-    return range(place.start, place.stop if slot.image else place.start + slot.nbytes)
+    start = place.start + slot.offset
+    return range(start, place.stop if slot.image else start + slot.nbytes)
 
 
 def overlap(slot: Slot, value: Any, other_slot: Slot, other: Any) -> bool:

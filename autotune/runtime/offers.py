@@ -16,6 +16,7 @@ from autotune.model.plan import Role
 from autotune.model.trial import Config, Size
 from autotune.spec.criteria import changes
 from autotune.spec.planner import Planner
+from autotune.spec.recipe import nbytes
 
 _NOWHERE, _LAST = "1e999", "1e299"
 
@@ -112,11 +113,11 @@ class Offers:
     def bounds(self, offer: Offer, probed: Coverage) -> str:
         """What was probed, less the sizes where anything failed. Its own failure within voids all."""
         planner, spec = self._planner, self._spec
-        if probed.reach.keys() != {*spec.size_names} or len(probed.totals) != len(spec.arrays):
+        if probed.reach.keys() != {*spec.size_names} or len(probed.totals) != len(spec.buffers):
             return "0"
         tests = [f"{low} <= {name} <= {high}" for name, (low, high) in probed.reach.items()]
-        for arg, most in zip(spec.arrays, probed.totals, strict=True):
-            tests.append(f"{planner.recipe.nbytes[arg.name]} <= {most}")
+        for arg, most in zip(spec.buffers, probed.totals, strict=True):
+            tests.append(f"{nbytes(spec, arg)} <= {most}")
         within = planner.expr(" and ".join(tests))
         sizes = [r.size for r in self.own.rejected if find.is_size_of(spec, r.size)]
         failed = (planner.scope(s, offer.config) for s in self.failures(offer) if s in sizes)
@@ -179,7 +180,7 @@ class Offers:
         ends = {n: (0, _reach(value)) for n, value in entry.size.items() if isinstance(value, int)}
         if len(ends) > 1 and not self._planner.broken_rule(entry.size, offer.config):
             return Coverage(ends, self._planner.totals(entry.size, offer.config))  # one at a time
-        return Coverage(ends, (1 << 63,) * len(self._spec.arrays))
+        return Coverage(ends, (1 << 63,) * len(self._spec.buffers))
 
 
 def _reach(tuned: int) -> int:

@@ -78,7 +78,7 @@ class Search:
         if storage is not None:
             from autotune.search import shared  # SQLAlchemy takes a quarter second to import
 
-            self._shared = shared.Shared(storage, name, history, self._must_end)
+            self._shared = shared.Shared(storage, name, history, self.must_end)
         earlier = [trial for trial in earlier if trial.config.keys() == set(space.names)]
         known = convert.distributions(space, earlier)
         self._distributions = known | {n: convert.Constant(**vars(d)) for n, d in known.items()}
@@ -117,9 +117,21 @@ class Search:
             with self._shared.joined(self._add, self._cancelled) if self._shared else nullcontext():
                 self.stopped = yield from self._trials()
         finally:
-            self._strategy.close()
-            for asked in self._running.values():
-                self.study.tell(asked, state=TrialState.PRUNED)
+            self.close()
+
+    def close(self) -> None:
+        self._strategy.close()
+        for asked in self._running.values():
+            self.study.tell(asked, state=TrialState.PRUNED)
+
+    def propose(self) -> list[Config]:
+        """As many configs as the evaluator has room for. Each awaits a `tell`."""
+        self._reserve()
+        return [] if self.must_end() else self._ask()
+
+    def ending(self) -> Stop:
+        """Why it has nothing to propose."""
+        return self._limit() or self._strategy.ending()
 
     def others(self) -> list[Trial]:
         """The trials that other machines added to a shared study."""
@@ -131,22 +143,21 @@ class Search:
         return bool(self._shared and self._shared.alone)
 
     def _trials(self) -> Generator[Trial, None, Stop]:
-        while not self._must_end():
-            self._reserve()
-            if self._must_end():
-                break
-            if configs := self._ask():
+        while not self.must_end():
+            if configs := self.propose():
                 self._evaluator.submit(configs)
+            elif self.must_end():
+                break
             if self._running:
                 trials = self._evaluator.collect()
                 for trial in trials:
-                    self._tell(trial)
+                    self.tell(trial)
                 yield from trials
-            elif (limit := self._limit()) or not (self._shared and self._shared.wait()):
-                return limit or self._strategy.ending()
+            elif self._limit() or not (self._shared and self._shared.wait()):
+                return self.ending()
         return Stop.INTERRUPTED if self._cancelled() else Stop.TIME_LIMIT
 
-    def _must_end(self) -> bool:
+    def must_end(self) -> bool:
         seconds = self._budget.seconds
         return self._cancelled() or (seconds is not None and self._evaluator.elapsed() >= seconds)
 
@@ -160,7 +171,7 @@ class Search:
         if self._shared is None:
             return self._fill()
         self._shared.catch_up(self._evaluator.elapsed())
-        while not self._must_end():
+        while not self.must_end():
             self._fill()
             wanted = self._sampler.reserved
             self._sampler.reserved = self._shared.sync(wanted)
@@ -194,7 +205,7 @@ class Search:
         self._left -= len(asked)
         return configs
 
-    def _tell(self, trial: Trial) -> None:
+    def tell(self, trial: Trial) -> None:
         asked = self._running.pop(key_of(trial.config))
         value = trial.time_ms if trial.status == Status.CORRECT else None
         asked.set_user_attr(convert.OUTCOME, convert.outcome(trial))

@@ -2,6 +2,9 @@
 
 import re
 from functools import cache
+from typing import Any
+
+import numpy as np
 
 C_NAMES = {
     "int8": "char",
@@ -16,6 +19,13 @@ C_NAMES = {
     "float32": "float",
     "float64": "double",
 }
+STORED_AS = {
+    "complex64": ("float32", 2),
+    "complex128": ("float64", 2),
+    "bool": ("uint8", 1),
+    "bfloat16": ("uint16", 1),
+}
+"""The types that OpenCL C lacks, and what holds each in memory."""
 _NUMPY_NAMES = {c_name: name for name, c_name in C_NAMES.items()}
 
 
@@ -36,16 +46,36 @@ def parse(text: str) -> tuple[str, int] | None:
     Vectors that clash with such a name are written `float32x16`.
     """
     text = text.strip().lower().removeprefix("np.").removeprefix("numpy.").removesuffix("_t")
+    if (text := text.removesuffix("_")) in STORED_AS:
+        return text, 1
     name, _, lanes = text.partition("x")
-    if name in C_NAMES and lanes in ("", "2", "3", "4", "8", "16"):
+    if name in (*C_NAMES, "bfloat16") and lanes in ("", "2", "3", "4", "8", "16"):
         return name, int(lanes or 1)
     return parse_c(text)
 
 
+def stored(name: str, lanes: int) -> tuple[str, int]:
+    """The numpy type and the lanes that hold what `parse` gives."""
+    base, parts = STORED_AS.get(name, (name, 1))
+    return base, lanes * parts
+
+
 def c_name(dtype: str) -> str:
     """OpenCL C's name for what `spell` gives."""
-    name, _, lanes = dtype.partition("x")
-    return C_NAMES[name] + lanes
+    name, lanes = stored(*parse(dtype) or (dtype, 1))
+    return f"{C_NAMES[name]}{lanes if lanes > 1 else ''}"
+
+
+def to_bfloat16(values: Any) -> Any:
+    """The bits of the nearest numbers, ties to even."""
+    floats = np.asarray(values, np.float32)
+    bits = floats.view(np.uint32)
+    nearest = (bits + (np.uint32(0x7FFF) + (bits >> 16 & 1))) >> 16
+    return np.where(np.isnan(floats), 0x7FC0, nearest).astype(np.uint16)
+
+
+def from_bfloat16(bits: Any) -> Any:
+    return (np.asarray(bits).astype(np.uint32) << 16).view(np.float32)
 
 
 def spell(name: str, lanes: int) -> str:

@@ -18,9 +18,12 @@ class Place(NamedTuple):
     folder: Path = Path()
     names: Collection[str] = ()
     types: Mapping[str, tuple[str, ...]] = {}
+    words: Collection[str] = ()
+    """Those of the source, any of which may name a type."""
+    joint: str = "."
 
-    def at(self, key: str, joint: str = ".") -> Place:
-        return Place(f"{self.where}{joint}{key}", self.folder, self.names, self.types)
+    def at(self, key: str, joint: str | None = None) -> Place:
+        return Place(f"{self.where}{self.joint if joint is None else joint}{key}", *self[1:-1])
 
     def error(self, why: str) -> SpecError:
         return SpecError(f"{self.where}: {why}")

@@ -12,36 +12,45 @@ from autotune.model.trial import Size
 from autotune.spec import dtypes
 from autotune.spec.expr import Expr
 from autotune.spec.model import Spec
+from autotune.spec.recipe import nbytes, offset
+
+Layout = tuple[tuple[int, ...], Any]
+"""A shape and a dtype; for a bare buffer, its bytes and None."""
 
 
-def layout_of(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    """Shape and type, with the lanes of one of pyopencl's vector types as a last axis."""
+def layout_of(array: Any) -> Layout:
+    """As it is stored, with the parts of a complex number or a pyopencl vector as a last axis."""
     dtype = array.dtype
     if dtype.names:
         return (*array.shape, dtype.itemsize // dtype[0].itemsize), dtype[0]
-    return tuple(array.shape), dtype
+    name, lanes = dtypes.STORED_AS.get(dtype.name, (dtype, 1))
+    return (*array.shape, *[lanes] * (lanes > 1)), np.dtype(name)
 
 
-def infer_size(
-    spec: Spec, layouts: Mapping[str, tuple[tuple[int, ...], Any]], given: Mapping[str, Any]
-) -> Size:
+def infer_size(spec: Spec, layouts: Mapping[str, Layout], given: Mapping[str, Any]) -> Size:
     """`given` has the sizes that the caller named. The caller checks shapes against the result."""
     size = dict(given)
     equations: list[tuple[Expr, int]] = []
-    for arg in spec.arrays:
-        if arg.name not in layouts:
-            continue
+    for arg in (
+        arg for arg in spec.arrays if arg.name in layouts and layouts[arg.name][1] is not None
+    ):
         shape, dtype = layouts[arg.name]
         for choice in spec.types.get(arg.dtype, ()):
-            name, lanes = dtypes.parse(choice) or ("", 1)
+            name, lanes = arg.type_at({arg.dtype: choice})
             if dtype == name and len(shape) == len(arg.shape) + (lanes > 1):
                 size.setdefault(arg.dtype, choice)
-        if len(shape) != (rank := len(arg.shape) + (arg.type_at(spec.typed(size))[1] > 1)):
+        has_lanes = arg.type_at(spec.typed(size))[1] > 1 or arg.struct is not None
+        if len(shape) != (rank := len(arg.shape) + has_lanes):
             texts = ", ".join(part.text for part in arg.shape)
             raise CallError(
                 f"{spec.name}: {arg.name} has shape {shape}, but needs {rank} axes ({texts})"
             )
         equations += zip(arg.shape, shape, strict=False)
+    for arg in (arg for arg in spec.arrays if arg.name in layouts and layouts[arg.name][1] is None):
+        total = f"{nbytes(spec, arg)} + {offset(spec, arg)}"
+        names = [*spec.types, *arg.names]
+        equations.append((Expr(total, names, spec.where, derived=True), layouts[arg.name][0][0]))
+    size = spec.typed(size)
     for part, length in equations:
         if part.text in spec.size_names:
             size.setdefault(part.text, length)

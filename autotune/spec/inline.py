@@ -111,7 +111,7 @@ def from_source(
         "global": [*map(over_sizes, global_size)],
         "constraints": [*map(over_sizes, fields.listed(keys.get("constraints")))],
     }
-    spec = make_spec(data, kernel, _WHERE, None, source, required=())
+    spec = make_spec(data, kernel, _WHERE, None, source)
     return spec._replace(examples=frozenset(given if widen else ()))
 
 

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from autotune.errors import SpecError, suggest
-from autotune.model.plan import ARRAYS, Role
+from autotune.model.plan import ARRAYS, BINARY, Role
 from autotune.model.trial import Size, Value, key_of, show
 from autotune.spec import dtypes
 from autotune.spec.expr import Expr
@@ -16,28 +18,95 @@ BATCH_MODIFIER = "ARM_BATCH_MODIFIER"
 MAX_SIZE = 2**53
 
 
+class Member(NamedTuple):
+    """One number in a struct."""
+
+    path: str
+    offset: int
+    dtype: str
+
+
 class Arg(NamedTuple):
     name: str
     role: str
-    """in, out, inout, local, scalar or sampler."""
+    """A `Role`."""
     dtype: str
-    """As `dtypes.spell` writes it, or a type variable."""
+    """As `dtypes.spell` writes it, a type variable, or a struct of the source."""
     shape: tuple[Expr, ...] = ()
     value: tuple[Expr, ...] = ()
-    image: bool = False
+    """A scalar's lanes, or a struct's `members`."""
+    image: str = ""
     sampler: tuple[bool, str, str] | None = None
     range: tuple[Expr, ...] = ()
     fill: Expr | None = None
     file: Path | None = None
+    normalized: bool = False
+    order: str = "c"
+    offset: Expr | None = None
+    """In elements."""
+    same_as: str = ""
+    struct: np.dtype[Any] | None = None
+    members: tuple[Member, ...] = ()
+    written: Any = None
+    """A struct's value as the spec nests it, until its layout is known."""
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [*self.shape, *self.value, *self.range, *filter(None, [self.fill, self.offset])]
+
+    @property
+    def names(self) -> set[str]:
+        return {name for part in self.expressions for name in part.names}
 
     @property
     def may_be_overridden(self) -> bool:
-        """Whether it is a scalar to which a caller may give another value."""
-        return self.role == Role.SCALAR and not any(part.names for part in self.value)
+        """Whether a caller may give this scalar, or a member of this struct, another value."""
+        free = [not part.names for part in self.value]
+        return self.role == Role.SCALAR and (any(free) if self.members else all(free))
+
+    def element_at(self, size: Size) -> tuple[str, int]:
+        """Its type and lanes as users know them, with any type variable taken from a complete size."""
+        if self.struct is not None:
+            return self.dtype, 1
+        return dtypes.parse(str(size.get(self.dtype, self.dtype))) or ("uint8", 1)
 
     def type_at(self, size: Size) -> tuple[str, int]:
-        """Its numpy type and lanes, with any type variable taken from a complete size."""
-        return dtypes.parse(str(size.get(self.dtype, self.dtype))) or ("uint8", 1)
+        """The numpy type and lanes that hold an element in memory. A 3-vector takes the room of 4."""
+        if self.struct is not None:
+            return "uint8", self.struct.itemsize
+        name, lanes = dtypes.stored(*self.element_at(size))
+        return name, lanes + (lanes == 3)
+
+
+class Loop(NamedTuple):
+    number: int
+    """Steps in a row that have a loop of one number take turns within it."""
+    counter: str
+    count: Expr
+
+
+class Stage(NamedTuple):
+    """One of a spec's steps."""
+
+    kernel: str
+    args: tuple[str, ...]
+    global_size: tuple[Expr, ...]
+    local_size: tuple[Expr, ...] | None
+    """None when the local size is searched, under the names in `locals`."""
+    pad: bool
+    global_offset: tuple[Expr, ...]
+    locals: tuple[str, ...]
+    when: Expr | None
+    loops: tuple[Loop, ...]
+    """The outermost first."""
+    own: tuple[Arg, ...] = ()
+    """Its arguments that follow its counters or its local size. They are not among the spec's."""
+
+    @property
+    def expressions(self) -> list[Expr]:
+        parts = [*self.global_size, *(self.local_size or ()), *self.global_offset]
+        parts += [*filter(None, [self.when]), *(loop.count for loop in self.loops)]
+        return parts + [part for arg in self.own for part in arg.expressions]
 
 
 class Spec(NamedTuple):
@@ -45,7 +114,6 @@ class Spec(NamedTuple):
     where: str
     """What error messages call it."""
     path: Path | None
-    kernel: str
     source: str
     """With its headers in place."""
     sizes: tuple[Size, ...]
@@ -54,16 +122,13 @@ class Spec(NamedTuple):
     build_params: tuple[str, ...]
     """The params that reach the compiler, so that another value costs a build."""
     constraints: tuple[Expr, ...]
-    global_size: tuple[Expr, ...]
-    local_size: tuple[Expr, ...] | None
-    """None when the local size is searched as LOCAL_X, LOCAL_Y and LOCAL_Z."""
-    pad: bool
+    steps: tuple[Stage, ...]
     nonuniform: bool
     args: tuple[Arg, ...]
     defines: dict[str, Expr]
     options: tuple[str, ...]
     reference: Function | None
-    """None only for a T1 file without one: the default config's output then stands in."""
+    """Without one, the default config's output stands in."""
     inputs: Function | None
     finish: Function | None
     tolerance: dict[str, float]
@@ -72,6 +137,8 @@ class Spec(NamedTuple):
     hints: dict[str, str]
     flags: frozenset[str] = frozenset()
     """The params whose values are compiler flags rather than values of a macro."""
+    variables: frozenset[str] = frozenset()
+    """The params that the source has a variable for, so that a macro would break it."""
     include_dirs: tuple[Path, ...] = ()
     """Where the headers were found, for people who build the original file."""
     version: str = ""
@@ -89,13 +156,44 @@ class Spec(NamedTuple):
         return self.path and self.path.parent
 
     @property
+    def kernel(self) -> str:
+        return self.steps[0].kernel
+
+    @property
+    def is_binary(self) -> bool:
+        return self.source.startswith(BINARY)
+
+    @property
+    def groups(self) -> list[tuple[str, ...]]:
+        """The names of each local size that is searched. Steps may share one, or a part of it."""
+        longest = sorted((stage.locals for stage in self.steps if stage.locals), key=len)
+        by_first = {names[0]: names for names in longest}
+        return list(
+            dict.fromkeys(by_first[stage.locals[0]] for stage in self.steps if stage.locals)
+        )
+
+    @property
     def locals(self) -> tuple[str, ...]:
-        """The names under which the local size is searched."""
-        return () if self.local_size else LOCALS[: len(self.global_size)]
+        return tuple(name for group in self.groups for name in group)
+
+    @property
+    def expressions(self) -> list[Expr]:
+        """Those of the launches and their arguments."""
+        parts = [part for stage in self.steps for part in stage.expressions]
+        return parts + [part for arg in self.args for part in arg.expressions]
+
+    def args_of(self, stage: Stage) -> list[Arg]:
+        args = {arg.name: arg for arg in (*self.args, *stage.own)}
+        return [args[name] for name in stage.args]
 
     @property
     def arrays(self) -> tuple[Arg, ...]:
         return tuple(arg for arg in self.args if arg.role in ARRAYS)
+
+    @property
+    def buffers(self) -> tuple[Arg, ...]:
+        """The arrays and the scratch."""
+        return tuple(arg for arg in self.args if arg.role in (*ARRAYS, Role.SCRATCH))
 
     @property
     def size_names(self) -> tuple[str, ...]:
@@ -121,7 +219,7 @@ class Spec(NamedTuple):
     def types_at(self, size: Size) -> str:
         """The arrays' types, as the database keys them."""
         typed = self.typed(size)
-        return ",".join(dict.fromkeys(dtypes.spell(*arg.type_at(typed)) for arg in self.arrays))
+        return ",".join(dict.fromkeys(dtypes.spell(*a.element_at(typed)) for a in self.arrays))
 
 
 def make_size(

@@ -11,13 +11,15 @@ from typing import Any
 from autotune import paths
 from autotune.errors import SpecError, suggest
 from autotune.model.device import Device
-from autotune.model.plan import ARRAYS, BATCH_SIZE, INPUTS, OUTPUTS, Role
-from autotune.spec import fields, options, source, yamlio
+from autotune.model.plan import BINARY
+from autotune.spec import fields, options, source, steps, yamlio
+from autotune.spec.builds import with_build_params
 from autotune.spec.fields import Place
 from autotune.spec.headers import Inliner
-from autotune.spec.keys import KEYS, REQUIRED
+from autotune.spec.images import as_in_source
+from autotune.spec.keys import KEYS
 from autotune.spec.model import BATCH_MODIFIER, LOCALS, Spec
-from autotune.spec.scopes import check_words, launches_alike
+from autotune.spec.scopes import check_fields, check_words, launches_alike
 
 _RELEASED = {
     "0ad6c4835314e88a": "8942a274f6daf34d",  # conv2d
@@ -56,10 +58,10 @@ def _from_t1(data: dict[str, Any], path: Path) -> Spec:
     from autotune.spec import t1
 
     keys, stated = t1.convert(data, path)
-    spec = make_spec(keys, path.stem, str(path), path.resolve(), required=())
+    spec = make_spec(keys, path.stem, str(path), path.resolve())
     if stated:  # entries may be stored under the hash that this grid gives
         with suppress(SpecError):
-            other = make_spec(keys | stated, path.stem, spec.where, spec.path, required=())
+            other = make_spec(keys | stated, path.stem, spec.where, spec.path)
             same = launches_alike(other, spec)
             return spec._replace(earlier=(other.earlier or (other.version,)) if same else ())
     return spec
@@ -71,15 +73,17 @@ def make_spec(
     where: str,
     file: Path | None,
     text: str = "",
-    required: Collection[str] = REQUIRED,
 ) -> Spec:
     """Check a parsed spec. `text` stands in for the source file."""
     base = folder = file.parent if file else Path.cwd()
     place = Place(where, base)
-    data = fields.mapping(data, place, KEYS, required)
+    data = fields.mapping(data, place, KEYS, ["args"])
     words = options.split(_read(data, "options", place), f"{where}: options")
     search = [(base / name).resolve() for name in options.operands(words, "-I")]
+    if data.get("binary") is not None and not text:
+        text = _binary(data, place)
     if not text:
+        fields.mapping(data, place, KEYS, ["source"])
         path = _read(data, "source", place)
         text, folder = source.read_text(path, f"{where}: source"), path.resolve().parent
     whole = Inliner(search, f"{where}: source").inline(text, folder)
@@ -106,6 +110,15 @@ def make_spec(
     return spec._replace(include_dirs=(folder, *search) if whole != text else (), earlier=earlier)
 
 
+def _binary(data: Mapping[str, Any], place: Place) -> str:
+    if extra := data.keys() & {"source", "defines", "types"}:
+        raise place.error(f"{min(extra)}: a binary is built already; remove it")
+    try:
+        return BINARY + Path(_read(data, "binary", place)).read_bytes().hex()
+    except OSError as problem:
+        raise place.error(f"binary: cannot read {problem.filename}: {problem.strerror}") from None
+
+
 def name_of(stem: str) -> str:
     """A kernel's name in a database, from that of its spec's file."""
     return re.sub(r"[^\w.-]", "_", stem).lstrip(".")
@@ -122,31 +135,28 @@ def _spec_of(
         return _read(data, key, place)
 
     # First the keys that make names, which the other keys' expressions may then use.
+    code = "" if whole.startswith(BINARY) else source.without_comments(whole)
     types = {key: tuple(dict.fromkeys(choices)) for key, choices in read("types").items()}
-    place = place._replace(types=types)
-    kernel, sizes, params = read("kernel"), read("sizes"), read("params")
+    place = place._replace(types=types, words=(words := source.words_in(code)))
+    sizes, params, drafts = read("sizes"), read("params"), steps.drafts_of(data, place)
     if clash := params.keys() & {*sizes[0], *types, *Device().limits}:
         raise place.error(f"params.{min(clash)}: is also a size, type or limit; rename it")
-    if not 1 <= (rank := len(fields.listed(data["global"]))) <= 3:
-        raise place.error("global: give one to three expressions")
-    if extra := params.keys() & LOCALS[rank:]:
+    if extra := params.keys() & LOCALS[(rank := max(draft.rank for draft in drafts)) :]:
         raise place.error(f"params.{min(extra)}: global has only {rank} dimension(s)")
-
-    code = source.without_comments(whole)
-    mentioned, local = source.words_in(code), data.get("local")
-    if local is None and "reqd_work_group_size" in mentioned and mentioned.isdisjoint(LOCALS):
+    if "reqd_work_group_size" in words and words.isdisjoint(LOCALS):
         computed = fields.mapping(data.get("defines"), place.at("defines", ": "))
-        local = source.required_size(code, kernel, params, computed)[:rank] or None
-        data = {**data, "local": local}
-    if local is not None and len(fields.listed(local)) != rank:
-        raise place.error(f"local: give {rank} expression(s), one for each of global's")
-    searched = dict.fromkeys([*params, *(() if local else LOCALS[:rank])])
-    place = place._replace(names=[*sizes[0], *types, *searched, *Device().limits])
+        drafts = [_with_required_size(draft, code, params, computed) for draft in drafts]
+    searched = [name for draft in drafts for name in draft.locals]
+    plain = LOCALS[:rank] if drafts[1:] else ()
+    names = [*sizes[0], *types, *params, *searched, *plain, *Device().limits]
+    place = place._replace(names=[*names, *(counters := steps.counters_of(drafts))])
+    args, place = read("args"), place._replace(names=names)
+    pairs = zip(args, fields.listed(data["args"]), strict=True)
+    args = tuple(as_in_source(arg, keys, code, words) for arg, keys in pairs)
 
-    defines, local_size = read("defines"), read("local")
-    launch_only = {BATCH_MODIFIER, BATCH_SIZE, *LOCALS}.union(*(part.names for part in local_size))
-    mentioned = mentioned.union(*(define.names for define in defines.values()))
-    known = mentioned.union(defines, source.words_in(" ".join(fixed_options)))
+    defines = read("defines")
+    known = words.union(defines, source.words_in(" ".join(fixed_options)))
+    known = known.union(*(define.names for define in defines.values()))
     flags = (k for k, v in params.items() if options.is_flags(v, k, known | params.keys() - {k}))
     derived: dict[str, Any] = {
         "source": whole,
@@ -155,38 +165,29 @@ def _spec_of(
         "types": types,
         "params": params,
         "defines": defines,
-        "build_params": tuple(k for k in searched if k in mentioned or k not in launch_only),
+        "args": args,
+        "steps": tuple(steps.stage_of(draft, names, args) for draft in drafts),
         "flags": frozenset(flags),
-        "global_size": read("global"),
-        "local_size": local_size or None,
         "flops": next(iter(read("flops")), None),
         "bytes_moved": next(iter(read("bytes")), None),
     }
     others = {key: read(key) for key in KEYS if key in Spec._fields and key not in derived}
-    spec = Spec(name=kernel, where=place.where, path=None, **derived, **others)
-    _check(spec)
+    name = derived["steps"][0].kernel
+    spec = Spec(name=name, where=place.where, path=None, build_params=(), **derived, **others)
+    spec = steps.with_own_locals(spec, counters, not words.isdisjoint(LOCALS))
+    spec = with_build_params(spec, code, words)
+    check_fields(spec)
     check_words(spec)
     return spec._replace(version=_version(spec))
 
 
-def _check(spec: Spec) -> None:
-    """The rules that span fields."""
-    names = [arg.name for arg in spec.args]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise SpecError(f"{spec.where}: args: '{repeated[0]}' is repeated; rename one")
-    if not any(arg.role in OUTPUTS for arg in spec.args):
-        raise SpecError(f"{spec.where}: args: nothing to check; give one the role out or inout")
-    if clash := spec.defines.keys() & spec.params.keys():
-        raise SpecError(f"{spec.where}: defines.{min(clash)}: is also a param; keep one")
-    searched = {*spec.params, *spec.locals}
-    for arg in spec.args:
-        may_vary = arg.role not in ARRAYS or (arg.role not in INPUTS and spec.finish)
-        for part in (*(() if may_vary else arg.shape), *arg.range, *filter(None, [arg.fill])):
-            if varying := part.names & searched:
-                mend = (
-                    "add a 'finish' step" if arg.role == Role.OUT else "use only sizes for inputs"
-                )
-                raise SpecError(f"{part.where}: depends on the param {min(varying)}; {mend}")
+def _with_required_size(
+    draft: steps.Draft, code: str, params: Collection[str], defines: Mapping[str, object]
+) -> steps.Draft:
+    if draft.keys.get("local") is not None:
+        return draft
+    local = source.required_size(code, draft.keys["kernel"], params, defines)[: draft.rank]
+    return draft._replace(keys={**draft.keys, "local": local or None})
 
 
 def _version(spec: Spec) -> str:
@@ -195,18 +196,39 @@ def _version(spec: Spec) -> str:
     def texts(expressions: Any) -> list[str]:
         return [expression.canonical for expression in expressions or ()]
 
-    rules = (
+    first, images = spec.steps[0], {"": False, "2d": True}
+    rules = [
         spec.source,
-        spec.kernel,
+        first.kernel,
         spec.options,
         sorted(spec.params.keys() - {BATCH_MODIFIER, *spec.locals}),
         sorted((name, define.canonical) for name, define in spec.defines.items()),
         sorted((name, choices[0]) for name, choices in spec.types.items()),
-        texts(spec.global_size),
-        texts(spec.local_size),
-        spec.pad,
+        texts(first.global_size),
+        texts(first.local_size),
+        first.pad,
         spec.nonuniform,
         sorted(spec.hints.items()),
-        [(a.role, a.dtype, texts(a.shape), texts(a.value), a.image, a.sampler) for a in spec.args],
-    )
-    return hashlib.sha256(ascii(rules).encode()).hexdigest()[:16]
+        [
+            (
+                a.role,
+                a.dtype,
+                texts(a.shape),
+                texts(a.value),
+                images.get(a.image, a.image),
+                a.sampler,
+            )
+            for a in spec.args
+        ],
+    ]
+    # What only some specs have is added only for those, so that the others keep their hash.
+    for at, arg in enumerate(spec.args):
+        layout = arg.normalized, arg.order == "f", arg.same_as, arg.members, arg.offset
+        rules += [(at, layout[:-1], arg.offset and arg.offset.canonical)] * any(layout)
+    plain = first.args == tuple(arg.name for arg in spec.args)
+    if spec.steps[1:] or first.global_offset or first.when or first.loops or not plain:
+        for stage in spec.steps:
+            shape = len(stage.global_size), stage.pad, stage.locals, bool(stage.when)
+            loops, own = [loop[:2] for loop in stage.loops], [arg[:3] for arg in stage.own]
+            rules.append((stage[:2], shape, loops, own, texts(stage.expressions)))
+    return hashlib.sha256(ascii(tuple(rules)).encode()).hexdigest()[:16]

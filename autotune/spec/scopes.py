@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autotune.errors import SpecError
+from autotune.errors import SpecError, suggest
 from autotune.model.device import Device
+from autotune.model.plan import ARRAYS, INPUTS, OUTPUTS, Role
 from autotune.spec.expr import Expr, Scope, truth
 from autotune.spec.model import Spec
 
@@ -18,7 +19,8 @@ MAX_SCOPES = 4096
 def scopes(spec: Spec, varied: Collection[str], limit: int = MAX_SCOPES) -> Iterator[Scope]:
     """Each combination of the varied names' values, with every other name at its first value."""
     choices: dict[str, Any] = {name: [value] for name, value in Device().limits.items()}
-    choices |= dict.fromkeys(spec.locals, (1,)) | spec.types | spec.params
+    counters = [loop.counter for stage in spec.steps for loop in stage.loops]
+    choices |= dict.fromkeys([*spec.locals, *counters], (1,)) | spec.types | spec.params
     choices |= {name: [size[name] for size in spec.sizes] for name in spec.size_names}
     axes = [values if name in varied else values[:1] for name, values in choices.items()]
     for values in itertools.islice(itertools.product(*axes), limit):
@@ -26,6 +28,33 @@ def scopes(spec: Spec, varied: Collection[str], limit: int = MAX_SCOPES) -> Iter
             name: value if isinstance(value, str) else float(value)
             for name, value in zip(choices, values, strict=True)
         }
+
+
+def check_fields(spec: Spec) -> None:
+    """The rules that span fields."""
+    names, where = [arg.name for arg in spec.args], spec.where
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise SpecError(f"{where}: args: '{repeated[0]}' is repeated; rename one")
+    if not any(arg.role in OUTPUTS for arg in spec.args):
+        raise SpecError(f"{where}: args: nothing to check; give one the role out or inout")
+    if clash := spec.defines.keys() & spec.params.keys():
+        raise SpecError(f"{where}: defines.{min(clash)}: is also a param; keep one")
+    searched, buffers = {*spec.params, *spec.locals}, [a.name for a in spec.buffers if not a.image]
+    passed = {name for stage in spec.steps for name in stage.args}
+    passed |= {arg.same_as for arg in spec.args if arg.name in passed}
+    for arg in spec.args:
+        if arg.same_as and arg.same_as not in buffers:
+            mend = suggest(arg.same_as, buffers)
+            raise SpecError(f"{where}: args ({arg.name}).same_as: is no buffer; {mend}")
+        if arg.role in ARRAYS and arg.name not in passed:
+            raise SpecError(f"{where}: args ({arg.name}): no step takes it; add it to one")
+        may_vary = arg.role not in ARRAYS or (arg.role not in INPUTS and spec.finish)
+        fixed = [*(() if may_vary else arg.shape), *arg.range, *filter(None, [arg.fill])]
+        for part in fixed:
+            if varying := part.names & searched:
+                mends: dict[str, str] = {Role.OUT: "add a 'finish' step, or make it scratch"}
+                mend = mends.get(arg.role, "use only sizes for inputs")
+                raise SpecError(f"{part.where}: depends on the param {min(varying)}; {mend}")
 
 
 def check_words(spec: Spec) -> None:
@@ -36,9 +65,7 @@ def check_words(spec: Spec) -> None:
     for rule in spec.constraints:
         _check_number(spec, rule, words, guards, "test it with == or in, as in MODE == 'fast'")
         guards += [rule] * bool(rule.names & words)
-    parts = [*spec.global_size, *(spec.local_size or ()), spec.flops, spec.bytes_moved]
-    parts += [part for arg in spec.args for part in (*arg.shape, *arg.value, *arg.range, arg.fill)]
-    for part in filter(None, parts):
+    for part in filter(None, [*spec.expressions, spec.flops, spec.bytes_moved]):
         _check_number(spec, part, words, guards, "give a number, as in 4 if MODE == 'fast' else 1")
 
 
@@ -57,7 +84,8 @@ def _check_number(spec: Spec, part: Expr, words: set[str], guards: list[Expr], m
 
 def launches_alike(spec: Spec, other: Spec) -> bool:
     """Whether each valid config of a spec has the same global size in the other."""
-    grids = spec.local_size or (), spec.global_size, other.global_size
+    (own,), (foreign,) = spec.steps, other.steps
+    grids = own.local_size or (), own.global_size, foreign.global_size
     names = {name for grid in grids for part in grid for name in part.names}
     rules = [rule for rule in spec.constraints if rule.names <= names]
     for scope in scopes(spec, names):

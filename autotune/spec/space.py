@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from autotune.errors import SpecError
 from autotune.model.trial import Config, Size, Value, show
 from autotune.spec.expr import Expr
+from autotune.spec.model import LOCALS, Stage
 from autotune.spec.planner import Planner, number
 from autotune.spec.rows import START, Columns, Rows
 
@@ -75,8 +76,9 @@ def _table(values: Sequence[Value]) -> NDArray[Any]:
     return np.array([number(value) for value in values], object if words else float)
 
 
-def _item_counts(planner: Planner, items: Expr, fixed: dict[str, Any]) -> set[int]:
-    """The values that one dimension of the global size takes."""
+def _item_counts(planner: Planner, stage: Stage, axis: int, fixed: dict[str, Any]) -> set[int]:
+    """The values that one dimension of the global size takes; for a repeated step, at first."""
+    items, fixed = stage.global_size[axis], fixed | {loop.counter: 0.0 for loop in stage.loops}
     names = sorted(items.names - fixed.keys())
     choices = itertools.product(*(planner.params.get(name, (1,)) for name in names))
     counts = (
@@ -86,20 +88,25 @@ def _item_counts(planner: Planner, items: Expr, fixed: dict[str, Any]) -> set[in
     return {math.ceil(count) for count in counts if 0 < count < 2**53} or {1}
 
 
-def _local_values(planner: Planner, axis: int, fixed: dict[str, Any]) -> tuple[Value, ...]:
+def _local_values(planner: Planner, name: str, axis: int, fixed: dict[str, Any]) -> list[Value]:
     spec, device = planner.spec, planner.device
-    name, items = spec.locals[axis], spec.global_size[axis]
     if listed := spec.params.get(name):
-        return listed
-    counts = _item_counts(planner, items, fixed)
+        return [*listed]
+    stages = [stage for stage in spec.steps if name in stage.locals]
+    counts = {count for stage in stages for count in _item_counts(planner, stage, axis, fixed)}
     limit = min(device.max_work_item_sizes[axis], device.max_work_group_size)
-    if items.names.isdisjoint(spec.locals) and name not in spec.build_params:
+    parts = [stage.global_size[axis] for stage in stages]
+    varies = any(
+        part.names & {*planner.locals, *(c.counter for s in stages for c in s.loops)}
+        for part in parts
+    )
+    if not varies and name not in spec.build_params:
         limit = min(limit, 2 * max(counts) - 1)  # larger groups only add idle work items
     values = {base << shift for base in (1, 3) for shift in range(limit.bit_length())}
-    if not planner.padded:
+    if any(stage not in planner.padded for stage in stages):
         sizes = np.arange(1, limit + 1)
         values = values.union(*(sizes[count % sizes == 0].tolist() for count in counts))
-    return tuple(sorted(value for value in values if value <= limit))
+    return [*sorted(value for value in values if value <= limit)]
 
 
 def _groups(axes: Sequence[tuple[Value, ...]], limit: int) -> Rows:
@@ -114,43 +121,63 @@ def _groups(axes: Sequence[tuple[Value, ...]], limit: int) -> Rows:
     return rows
 
 
-def make_space(planner: Planner, size: Size, seed: int = 0) -> Space:
+def make_space(planner: Planner, size: Size, seed: int = 0, held: Config | None = None) -> Space:
+    """`held` has the params that are not searched."""
     from autotune.spec.listing import Factors, explore, list_all
 
     planner.check_size(size)
-    spec = planner.spec
-    fixed = {k: v for k, v in planner.scope(size, {}).items() if k not in planner.names}
-    axes = {name: values for name, values in planner.params.items() if name not in spec.locals}
+    spec, held = planner.spec, held or {}
+    names = tuple(name for name in planner.names if name not in held)
+    groups = [group for group in planner.groups if group[0] in names]
+    fixed = {k: v for k, v in planner.scope(size, held).items() if k not in names}
+    axes = {n: planner.params[n] for n in names if n not in planner.locals}
     factors: Factors = {(n,): np.arange(len(v), dtype=np.uint16)[:, None] for n, v in axes.items()}
-    if spec.locals:
-        for axis, name in enumerate(spec.locals):
-            axes[name] = (None,) * planner.null_allowed + _local_values(planner, axis, fixed)
-        limit = planner.device.max_work_group_size
-        factors[spec.locals] = _groups([axes[name] for name in spec.locals], limit)
-        if not len(factors[spec.locals]):
+    limit, null = planner.device.max_work_group_size, [None] * planner.null_allowed
+    for group in groups:
+        axes |= {n: (*null, *_local_values(planner, n, at, fixed)) for at, n in enumerate(group)}
+        factors[group] = _groups([axes[name] for name in group], limit)
+        if not len(factors[group]):
             raise _empty(planner, size, f"the device's limit of {limit} work items", True)
     columns = Columns(fixed, {name: _table(values) for name, values in axes.items()})
-    rules = [(label, rule) for label, rule in planner.rules if not rule.names <= fixed.keys()]
+    rules = [*planner.rules, *_idle_steps(planner)]
+    rules = [(label, rule) for label, rule in rules if not rule.names <= fixed.keys()]
     found = list_all(columns, factors, rules) or explore(columns, factors, rules, seed)
     if not len(found.rows):
         raise _empty(planner, size, found.blamed, found.complete)
 
     def allows(rows: Rows) -> NDArray[np.bool_]:
-        verdicts = [columns.of(planner.names, rows).passing(rule) for _, rule in planner.rules]
-        if planner.null_allowed:
-            nulls = rows[:, -len(spec.locals) :] == 0
+        verdicts = [columns.of(names, rows).passing(rule) for _, rule in rules]
+        for group in groups if planner.null_allowed else ():
+            nulls = rows[:, list(map(names.index, group))] == 0
             verdicts.append(nulls.all(axis=1) == nulls.any(axis=1))
-        return np.asarray(np.logical_and.reduce(verdicts))
+        return np.asarray(np.logical_and.reduce([np.ones(len(rows), bool), *verdicts]))
 
-    own_macros = [part.text for part in spec.local_size or () if part.text in spec.params]
+    sizes = {stage.locals or tuple(p.text for p in stage.local_size or ()) for stage in spec.steps}
+    searched = [size for size in sizes if {*size} <= {*names}]
     return Space(
-        planner.names,
-        tuple(axes[name] for name in planner.names),
-        np.ascontiguousarray(found.rows[:, [found.names.index(name) for name in planner.names]]),
-        spec.build_params,
-        spec.locals or tuple(own_macros if len(own_macros) == len(spec.global_size) else ()),
+        names,
+        tuple(axes[name] for name in names),
+        np.ascontiguousarray(found.rows[:, [found.names.index(name) for name in names]]),
+        tuple(name for name in spec.build_params if name in names),
+        searched[0] if len(searched) == 1 else (),
         None if found.complete else allows,
     )
+
+
+def _idle_steps(planner: Planner) -> Iterator[tuple[str, Expr]]:
+    """The local size of a step that does not run is not worth a trial."""
+    for stage in planner.spec.steps if planner.null_allowed else ():
+        used = (
+            n
+            for part in planner.spec.expressions
+            if part not in stage.expressions
+            for n in part.names
+        )
+        if stage.when and stage.locals and not (stage.loops or stage.locals[0] in (*LOCALS, *used)):
+            yield (
+                "a step's condition",
+                planner.expr(f"({stage.when.python}) or not {stage.locals[0]}"),
+            )
 
 
 def default_config(planner: Planner, size: Size) -> Config:

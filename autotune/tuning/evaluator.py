@@ -123,7 +123,9 @@ class _Lane:
             order.compile_ms += reply.compile_ms
             self.connection.note_built(order.task)
         order.bench_ms += reply.bench_ms
-        trial = Trial(order.config, Status.CORRECT, reply.time_ms, drift=reply.drift)
+        trial = Trial(
+            order.config, Status.CORRECT, reply.time_ms, drift=reply.drift, shares=reply.shares
+        )
         self._finish(order, replace(trial, spill_bytes=reply.spill_bytes))
 
     def _fail(self, order: _Order, failure: Failure) -> None:

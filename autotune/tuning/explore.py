@@ -13,7 +13,7 @@ from autotune.errors import Interrupted
 from autotune.model.failure import Failure, Status
 from autotune.model.trial import Config, Trial, key_of
 from autotune.search import OUT_OF_REACH, Stop
-from autotune.spec.space import Space
+from autotune.spec.parts import Part, whole
 from autotune.tuning.evaluator import DeviceEvaluator
 from autotune.tuning.journal import Journal, study_name
 from autotune.verify.problem import Problem
@@ -92,7 +92,7 @@ class Exploration:
 
     def run(
         self,
-        space: Space,
+        parts: Sequence[Part],
         first: Sequence[Config],
         warm_starts: Sequence[Sequence[Config]],
         end: float | None,
@@ -106,7 +106,7 @@ class Exploration:
                 if key_of(config) not in self._places and self._allows(config):
                     self._try_alone(config)
             self._searching = True
-            return self._search(space, warm_starts, end)
+            return self._search(parts, warm_starts, end)
         except Interrupted:
             return Stop.INTERRUPTED
         finally:
@@ -132,26 +132,30 @@ class Exploration:
         return max(_CPU_SEARCH_S if connection.device.is_cpu else _GPU_SEARCH_S, needed)
 
     def _search(
-        self, space: Space, warm_starts: Sequence[Sequence[Config]], end: float | None
+        self, parts: Sequence[Part], warm_starts: Sequence[Sequence[Config]], end: float | None
     ) -> Stop:
         from autotune.search.study import Budget, Search
+        from autotune.search.together import Together
 
         problem, connection, settings = self._problem, self._connections[0], self._settings
+        left = settings.trials and max(0, settings.trials - self._spent)
+        budget = Budget(settings.strategy, left, self._seconds(end), settings.seed)
+        known: Any = {"earlier": list(self.trials), "warm_starts": warm_starts}
+        known["cancelled"] = self._clock.interrupted
+        if parts[1:] and self._launch_s:
+            together = Together(parts, self._evaluator, budget, **known)
+            with suppress(Interrupted):
+                list(together.run())
+            return self._in_time(together.stopped)
+        # With no correct config, a failure cannot be put down to one part.
+        space = (
+            whole(problem.planner, problem.size, settings.seed) if parts[1:] else parts[0]
+        ).space
         builds = space.one_per_build(_MAX_BUILDS)
         inherited = builds if len(connection.builds) > self._spent else []  # from an earlier size
-        left = settings.trials and max(0, settings.trials - self._spent)
         built = [config for config in inherited if problem.task(config).build in connection.builds]
-        search = Search(
-            space,
-            self._evaluator,
-            Budget(settings.strategy, left, self._seconds(end), settings.seed),
-            earlier=list(self.trials),
-            warm_starts=warm_starts,
-            built=built,
-            storage=settings.storage,
-            name=study_name(problem.planner, problem.size),
-            cancelled=self._clock.interrupted,
-        )
+        shared = {"storage": settings.storage, "name": study_name(problem.planner, problem.size)}
+        search = Search(space, self._evaluator, budget, built=built, **known | shared)
         with closing(search.run()) as steps, suppress(Interrupted):
             for _ in steps:
                 if not self._launch_s and self._all_fail_alike(len(builds)):
@@ -159,8 +163,11 @@ class Exploration:
         timed = (trial for trial in search.others() if trial.time_ms)
         self._foreign = sorted(timed, key=lambda trial: trial.time_ms or 0)[:_FOREIGN_LEADERS]
         self.notes += [OUT_OF_REACH] * search.out_of_reach
-        late = search.stopped is Stop.INTERRUPTED and not self._clock.interrupted()
-        return Stop.TIME_LIMIT if late else search.stopped
+        return self._in_time(search.stopped)
+
+    def _in_time(self, stopped: Stop) -> Stop:
+        late = stopped is Stop.INTERRUPTED and not self._clock.interrupted()
+        return Stop.TIME_LIMIT if late else stopped
 
     def _all_fail_alike(self, builds: int) -> bool:
         """It takes several builds, or one bad value of a param would end the run."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from autotune.model.failure import Failure, Status
 from autotune.model.trial import Config, Trial, show
@@ -54,16 +54,18 @@ class Families:
 
     def _wrong_sibling(self, config: Config) -> str:
         """The search may have tried its family with one local size only."""
-        planner, names = self.problem.planner, self.problem.planner.spec.locals
-        rest = {name: config[name] or planner.params.get(name, (1,))[0] for name in names}
-        groups = planner.params.get(names[0], _OTHER_GROUPS) if names else ()
-        for sibling in (
-            config | rest | {names[0]: items} for items in groups[-len(_OTHER_GROUPS) :]
-        ):
-            if not planner.broken_rule(self.problem.size, sibling):
+        for sibling in self._siblings(config):
+            if not self.problem.planner.broken_rule(self.problem.size, sibling):
                 try:
                     self.problem.check(sibling, again=False)
                 except Failure as failure:
                     if failure.status == Status.WRONG:
                         return self._brittle.setdefault(self.of(config), show(sibling))
         return ""
+
+    def _siblings(self, config: Config) -> Iterator[Config]:
+        params = self.problem.planner.params
+        for names in self.problem.planner.groups:
+            rest = config | {name: config[name] or params.get(name, (1,))[0] for name in names}
+            for items in params.get(names[0], _OTHER_GROUPS)[-len(_OTHER_GROUPS) :]:
+                yield rest | {names[0]: items}

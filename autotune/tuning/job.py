@@ -20,8 +20,9 @@ from autotune.errors import Interrupted
 from autotune.model.failure import Failure
 from autotune.model.trial import Config, Size, Trial
 from autotune.spec.criteria import note_reads
+from autotune.spec.parts import Part, split, whole
 from autotune.spec.planner import Planner
-from autotune.spec.space import Space, default_config, make_space
+from autotune.spec.space import default_config
 from autotune.tuning.explore import Exploration, Settings
 from autotune.tuning.families import Families
 from autotune.tuning.journal import Journal, journal_path
@@ -58,7 +59,7 @@ class Job:
 
 class Prepared(NamedTuple):
     planner: Planner
-    space: Space
+    parts: Sequence[Part]
     default: Config
     stored: Config | None
     cleared: tuple[str, ...]
@@ -86,24 +87,33 @@ def prepare(job: Job) -> Prepared:
     planner = with_required_group(first, job.planner, size)
     plan = planner.plan(size, default := default_config(planner, size))
     check_room(first, planner, size, plan)
-    space = make_space(planner, size, job.settings.seed)
     lint(first, planner, size, default)
+    parts = parts_of(planner, size, default, job.settings)
     job.tell("computing the reference", [], None)
     first.submit(Build(first.task(planner.spec.source, plan)))
     for gpu in (each for each in job.connections if not (each.device.is_cpu or each.builds)):
-        for _ in space.one_per_build(gpu.builders):
+        for _ in range(max(len(part.space.one_per_build(gpu.builders)) for part in parts)):
             gpu.submit(Open(), pool=Pool.BUILD)
     if not first.device.is_cpu:
         first.submit(Open(), pool=Pool.FRESH)
     records = find.own_records(planner, job.roots)
     cleared = next((entry.cleared for entry in records.entries if entry.cleared), ())
-    return Prepared(planner, space, default, next(records.stored_at(size), None), cleared)
+    return Prepared(planner, parts, default, next(records.stored_at(size), None), cleared)
+
+
+def parts_of(planner: Planner, size: Size, default: Config, settings: Settings) -> list[Part]:
+    """A user's sampler and a shared study each know one space only."""
+    spec = planner.spec
+    if not spec.steps[1:] or settings.storage or not isinstance(settings.strategy, str):
+        return [whole(planner, size, settings.seed)]
+    macros = dict.fromkeys((stage.kernel for stage in spec.steps), spec.build_params)
+    return split(planner, size, default, macros, settings.seed)
 
 
 def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
     """Search, choose a winner, and choose what to lend."""
     planner, settings, clock = prepared.planner.clearing(prepared.cleared), job.settings, job.clock
-    _, space, default, stored, cleared = prepared
+    _, parts, default, stored, cleared = prepared
     with ExitStack() as stack:
         examiner = stack.enter_context(pose(job, replace(setup, planner=planner), default))
         problem, path = examiner.problem, journal_path(planner, job.size, job.roots[0])
@@ -118,7 +128,7 @@ def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
         tell = partial(job.tell, "searching")
         search = Exploration(problem, job.connections, journal, settings, tell)
         first = [default] if stored is None else [default, stored]
-        stopped = search.run(space, first, find.warm_starts(planner, job.size, job.roots), end)
+        stopped = search.run(parts, first, find.warm_starts(planner, job.size, job.roots), end)
 
         job.tell("final", trials := search.trials, None)
         final_s, loan = _HURRIED_FINAL_S if clock.interrupted() else final_s, Loan()

@@ -25,7 +25,8 @@ _MENDS = {"local": "role: local and a shape", "array": "a role and a shape", "sc
 
 def lint(connection: Connection, planner: Planner, size: Size, config: Config) -> None:
     """What the text alone cannot settle is put to the compiler, as lines that fail to compile."""
-    spec = planner.spec
+    if (spec := planner.spec).is_binary:
+        return
     code, plan = without_comments(spec.source), planner.plan(size, config)
     kernels = kernels_in(code)
     if spec.kernel not in words_in(code) and "##" not in code:
@@ -33,7 +34,7 @@ def lint(connection: Connection, planner: Planner, size: Size, config: Config) -
         raise SpecError(f"{spec.where}: kernel: the source has no '{spec.kernel}'; {hint}")
     questions = {}
     if spec.kernel in kernels and (parameters := kernels[spec.kernel]) is not None:
-        questions = dict(_type_questions(spec.where, parameters, plan.slots))
+        questions = dict(_type_questions(spec.where, parameters, (*plan.args_of(plan.steps[0]),)))
 
     names = "|".join([*spec.build_params, *spec.defines, *spec.types]) or "$^"
     definition = re.compile(rf"(?m)^[ \t]*#[ \t]*define[ \t]+({names})\b(?:.*\\\n)*.*")

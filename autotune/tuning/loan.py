@@ -72,7 +72,8 @@ def _candidates(
             continue
         # At another size, NULL is a local size that nobody has tried. Lend it only if one must.
         if config != baseline and None in config.values() and (planner.padded or failing):
-            groups = ({n: own[n] for n in planner.spec.locals} for own in planner.defaults())
+            nulls = [name for name in planner.locals if config[name] is None]
+            groups = ({name: own[name] for name in nulls} for own in planner.defaults())
             modest = (planner.valid(size, config | g) for g in groups if None not in g.values())
             if failing or family in grouped or not (config := next(filter(None, modest), {})):
                 continue

@@ -84,5 +84,6 @@ def trial_json(trial: Trial) -> dict[str, Any]:
     return {
         name: value
         for name, value in vars(trial).items()
-        if name in always or (value not in (None, "") and name not in ("build_failed", "max_group"))
+        if name in always
+        or (value not in (None, "", (), []) and name not in ("build_failed", "max_group"))
     }

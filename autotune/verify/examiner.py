@@ -173,9 +173,17 @@ class Examiner:
     def notes(self) -> Iterator[str]:
         """What users should know of their data."""
         yield from dict.fromkeys(self.stress.too_wide.values())
+        for name, skipped in self.problem.sample.expected.untouched.items():
+            yield f"the default config leaves {skipped.mean():.1%} of {name} unwritten"
         for arg in self._setup.planner.spec.args:
             data = self.problem.sample.inputs.get(arg.name)
-            if arg.range and data is not None and data.size > 99 and data.min() == data.max():
+            if (
+                arg.range
+                and arg.struct is None
+                and data is not None
+                and data.size > 99
+                and not np.ptp(data)
+            ):
                 yield f"{arg.name} is {data.min()} all over, as a 'range' leaves out its upper end"
 
     def unwritten_zeros(self, config: Config, trials: Iterable[Trial]) -> tuple[str, ...]:

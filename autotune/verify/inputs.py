@@ -10,8 +10,12 @@ import numpy as np
 from autotune.backend.bench.compare import Array
 from autotune.errors import SpecError, suggest
 from autotune.model.plan import INPUTS, Role, Slot
+from autotune.spec import dtypes
 from autotune.spec.expr import Scope
 from autotune.spec.model import Arg, Spec
+from autotune.spec.views import as_struct, leaves, scalar, to_memory, turned
+
+_COMPUTED_AS = {"bfloat16": "float32", "bool": "bool"}
 
 
 def make_inputs(
@@ -24,7 +28,7 @@ def make_inputs(
     signed: bool = True,
     resize: bool = False,
 ) -> dict[str, Array]:
-    """`given` is from the spec's `inputs`. With `resize`, data of another size is cut to fit."""
+    """Laid out, as `given` is. With `resize`, data of another size is cut to fit."""
     pairs = zip(spec.args, slots, strict=True)
     wanted = {slot.name: (arg, slot) for arg, slot in pairs if slot.role in INPUTS}
     where = spec.inputs.where if spec.inputs else spec.where
@@ -33,15 +37,46 @@ def make_inputs(
     inputs = {}
     for name, (arg, slot) in wanted.items():
         if name in given or arg.file:
-            data = np.asarray(given[name] if name in given else _load(arg, spec))
             place = where if name in given else f"{spec.where}: {arg.file}"
+            data = given[name] if name in given else laid_out(arg, _load(arg, spec), place)
             inputs[name] = fitted(_resized(data, slot) if resize else data, slot, place)
-        elif arg.fill:
-            inputs[name] = np.full(slot.shape, arg.fill(scope), slot.dtype)
+            if arg.struct is not None:
+                inputs[name] = (
+                    to_memory(slot, inputs[name]).view(arg.struct).reshape(slot.shape[:-1])
+                )
+        elif arg.struct is not None:
+            inputs[name] = np.zeros(slot.shape[:-1], arg.struct)
+            for _, leaf in leaves(inputs[name]):
+                like = Slot(name, slot.role, leaf.dtype.name, leaf.shape)
+                leaf[...] = _drawn(like, arg, scope, rng, signed)
         else:
-            values = _random(slot, arg, scope, rng)
-            inputs[name] = values if signed or arg.range else np.abs(values)
+            like = slot._replace(dtype=_COMPUTED_AS.get(slot.element, slot.dtype))
+            values = _drawn(like, arg, scope, rng, signed)
+            inputs[name] = fitted(values, slot, where) if slot.element else values
     return inputs
+
+
+def laid_out(arg: Arg, value: Any, where: str) -> Array:
+    """A user's array in the order of the memory, and structs in the kernel's layout."""
+    array = turned(arg, np.asanyarray(value))
+    try:
+        return (
+            array if arg.struct is None or not array.dtype.names else as_struct(array, arg.struct)
+        )
+    except ValueError as problem:
+        raise SpecError(f"{where}: {arg.name} is an array of {arg.dtype}, and {problem}") from None
+
+
+def _drawn(slot: Slot, arg: Arg, scope: Scope, rng: np.random.Generator, signed: bool) -> Array:
+    if arg.fill:
+        values = np.full(slot.shape, arg.fill(scope), slot.dtype)
+        if slot.element.startswith("complex"):
+            values[..., 1] = 0
+        return values
+    if slot.dtype == "bool":
+        return rng.integers(2, size=slot.shape).astype(bool)
+    values = _random(slot, arg, scope, rng)
+    return values if signed or arg.range else np.abs(values)
 
 
 def _resized(data: Array, slot: Slot) -> Array:
@@ -63,7 +98,8 @@ def _random(slot: Slot, arg: Arg, scope: Scope, rng: np.random.Generator) -> Arr
     dtype = np.dtype(slot.dtype)
     try:
         if dtype.kind != "f":
-            low, high = map(int, bounds or (1, 101))
+            usual = (np.iinfo(dtype).min, np.iinfo(dtype).max + 1) if slot.normalized else (1, 101)
+            low, high = map(int, bounds or usual)
             return rng.integers(low, high, slot.shape, dtype)
         if bounds:
             return rng.uniform(bounds[0], bounds[1], slot.shape).astype(dtype)
@@ -87,11 +123,18 @@ def fitted(value: Any, slot: Slot, where: str) -> Array:
     Structs of several types stay as they are.
     """
     array = np.asarray(value)
+    if slot.element in _COMPUTED_AS:
+        if array.dtype.name in ("uint16", "bfloat16") and slot.element == "bfloat16":
+            array = dtypes.from_bfloat16(array.view(np.uint16))
+        array = fitted(array, slot._replace(dtype=_COMPUTED_AS[slot.element], element=""), where)
+        return array if slot.element == "bool" else dtypes.from_bfloat16(dtypes.to_bfloat16(array))
+    if slot.element.startswith("complex") and array.size * 2 == np.prod(slot.shape):
+        array = array if array.dtype.names else array.astype(np.result_type(array, np.complex64))
     if names := array.dtype.names:
         array = np.ascontiguousarray(array)
-        if array.itemsize != len(names) * array.dtype[0].itemsize or any(
-            array.dtype[name] != array.dtype[0].base for name in names
-        ):
+        uneven = any(array.dtype[name] != array.dtype[0].base for name in names)
+        as_bytes = slot.dtype == "uint8" and array.dtype[0] != slot.dtype
+        if uneven or as_bytes or array.itemsize != len(names) * array.dtype[0].itemsize:
             return _structs(array, slot, where)
         array = array.view(array.dtype[0]).reshape(*array.shape, -1)  # pyopencl's vector types
     if array.dtype.kind == "c" and slot.dtype.startswith("float"):
@@ -123,9 +166,8 @@ def _structs(array: Array, slot: Slot, where: str) -> Array:
     return array
 
 
-def scalars_of(slots: Sequence[Slot]) -> dict[str, Any]:
-    """As the kernel gets them: a float is rounded to its type."""
-    values = {
-        slot.name: np.array(slot.value, slot.dtype) for slot in slots if slot.role == Role.SCALAR
-    }
-    return {name: value if value.ndim else value.item() for name, value in values.items()}
+def scalars_of(spec: Spec, slots: Sequence[Slot]) -> dict[str, Any]:
+    """As the kernel gets them. A NULL pointer is None."""
+    args = {arg.name: arg for arg in spec.args}
+    values = {s.name: scalar(args[s.name], s) for s in slots if s.role == Role.SCALAR}
+    return values | {slot.name: None for slot in slots if slot.role == Role.NULL}

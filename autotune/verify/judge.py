@@ -30,7 +30,7 @@ class Judge:
 
     def compare(self, found: Arrays) -> None:
         """Raises `Failure` unless these outputs are right."""
-        values, _, masks, _ = self.sample.expected
+        values, masks = self.sample.expected.values, self.sample.expected.masks
         for name, want in values.items():
             if (got := found[name]).size != want.size:
                 raise Failure(Status.WRONG, f"{name} has shape {got.shape}, not {want.shape}")
@@ -40,6 +40,14 @@ class Judge:
                 first = self._mismatch(name, self._excused(name, got))
             if first:
                 raise Failure(Status.WRONG, first.message)
+
+    def leave_untouched(self, memories: Arrays) -> None:
+        """Raises `Failure` unless the unwritten elements all hold one poison. Then they become zeros."""
+        for name, skipped in self.sample.expected.untouched.items():
+            if np.ptp(memories[name][skipped].view(np.uint8)):
+                why = f"wrote elements of {name} that the default config leaves as they are"
+                raise Failure(Status.WRONG, why)
+            memories[name][skipped] = 0
 
     def _mismatch(self, name: str, got: Array) -> Mismatch | None:
         return mismatch(name, got, self.sample.expected.values[name], self.sample.tolerances[name])

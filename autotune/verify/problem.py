@@ -21,12 +21,13 @@ from autotune.backend.protocol import Check, Checked, Held, Item, Task
 from autotune.clock import Expired
 from autotune.errors import SpecError
 from autotune.model.failure import Failure, Status
-from autotune.model.plan import ARRAYS, OUTPUTS, Plan, Role
+from autotune.model.plan import ARRAYS, OUTPUTS, Plan, Role, Slot
 from autotune.model.trial import Config, Size, key_of
 from autotune.spec.planner import Planner
 from autotune.spec.source import without_comments
 from autotune.spec.space import default_config
-from autotune.verify import rounding
+from autotune.spec.views import to_memory
+from autotune.verify import rounding, standin
 from autotune.verify.child import Unusual
 from autotune.verify.inputs import fitted
 from autotune.verify.judge import Judge
@@ -80,8 +81,10 @@ class Problem:
     @cached_property
     def _judged_here(self) -> bool:
         """Whether outputs always come back from the worker, which cannot compare them."""
-        _, _, masks, structs = self.sample.expected
-        return bool(self.planner.spec.finish or self.reference.triples or masks or structs)
+        expected, slots = self.sample.expected, self.sample.slots
+        partly = self.reference.triples or expected.masks or expected.structs or expected.untouched
+        foreign = any(s.role in OUTPUTS and s.element in ("bfloat16", "bool") for s in slots)
+        return bool(self.planner.spec.finish or partly or foreign)
 
     @cached_property
     def item(self) -> Item:
@@ -108,8 +111,10 @@ class Problem:
         return Judge(self.sample, self.data, leeway, by_default)
 
     def _observe(self, config: Config, outputs: Arrays) -> Arrays:
-        slots = self.plan(config).slots
-        return self.reference.observe(config, slots, outputs, self.sample.expected)
+        self._judge.leave_untouched(outputs)
+        return self.reference.observe(
+            config, self.plan(config).slots, outputs, self.sample.expected
+        )
 
     def patience(self) -> Expired:
         """For its reference on other data, which may send that into an endless loop."""
@@ -187,30 +192,35 @@ def pack(
 ) -> Item:
     blobs: list[Array] = []
 
-    def attach(array: Array | None) -> int | None:
+    def attach(slot: Slot, array: Array | None) -> int | None:
         if array is None:
             return None
-        blobs.append(array.reshape(-1).view(np.uint8))
+        blobs.append(to_memory(slot, array))
         return len(blobs) - 1
 
     held = []
     for slot in (slot for slot in slots if slot.role in ARRAYS):
         want = expected.get(slot.name)
-        places = attach(inputs.get(slot.name)), attach(want)
+        places = attach(slot, inputs.get(slot.name)), attach(slot, want)
         poison = poison_for(np.zeros(1, slot.dtype) if want is None else want)
         tolerance = Tolerance() if want is None else tolerances[slot.name]
         held.append(Held(slot.name, slot.dtype, slot.shape, *places, tolerance, poison))
     return Item(f"problem:{next(_numbers)}", protocol.Arrays(tuple(held), resident), blobs)
 
 
-def _default_outputs(setup: Setup, size: Size, inputs: Arrays, slots: Slots) -> Arrays:
+def _default_outputs(setup: Setup, size: Size, inputs: Arrays, slots: Slots) -> tuple[Arrays, ...]:
     planner, spec, connection = setup.planner, setup.planner.spec, setup.connection
     typed = {s.name: fitted(inputs[s.name], s, spec.where) for s in slots if s.name in inputs}
     scalars = {slot.name: slot.value for slot in slots if slot.role == Role.SCALAR}
     plan = _with_scalars(planner.plan(size, default_config(planner, size)), scalars)
-    item, task = pack(slots, typed, {}, {}), connection.task(spec.source, plan)
+    item, task = pack(plan.slots, typed, {}, {}), connection.task(spec.source, plan)
+
+    def run(poison: int | None) -> Arrays:
+        request = Check(task, outputs=True, poison=poison)
+        return _unpack(plan, connection.call(request, item, Pool.REFERENCE))
+
     try:
-        return _unpack(plan, connection.call(Check(task, outputs=True), item, Pool.REFERENCE))
+        return standin.outputs_of(run, plan.slots, spec.where)
     except Failure as failure:
         why = f"has no reference, and its default config fails: {failure}"
         raise SpecError(f"{spec.where}: {why}") from None

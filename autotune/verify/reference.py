@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,8 +14,10 @@ from autotune.errors import SpecError, suggest
 from autotune.model.plan import OUTPUTS, Slot
 from autotune.model.trial import Config, Size
 from autotune.spec.function import Function
+from autotune.spec.space import default_config
+from autotune.spec.views import from_memory, leaves, same_struct, seen, turned
 from autotune.verify.child import Unusual
-from autotune.verify.inputs import fitted, scalars_of
+from autotune.verify.inputs import fitted, laid_out, scalars_of
 from autotune.verify.setup import Setup
 
 Arrays = dict[str, Array]
@@ -32,6 +34,8 @@ class Expected(NamedTuple):
     masks: Arrays
     """The elements that do not count."""
     structs: dict[str, np.dtype[Any]]
+    untouched: Arrays
+    """The elements that the default config never writes, where it is the reference."""
 
 
 class Reference:
@@ -42,12 +46,13 @@ class Reference:
         setup: Setup,
         size: Size,
         unusual: Unusual | None,
-        stand_in: Callable[[Arrays, Slots], Arrays],
+        stand_in: Callable[[Arrays, Slots], tuple[Arrays, ...]],
     ) -> None:
         self._setup, self._size, self._unusual, self._stand_in = setup, size, unusual, stand_in
         self.spec = spec = setup.planner.spec
+        self._args = {arg.name: arg for arg in spec.args}
         outputs = (arg for arg in spec.arrays if arg.role in OUTPUTS)
-        self.triples = {arg.name for arg in outputs if arg.type_at(spec.typed(size))[1] == 3}
+        self.triples = {arg.name for arg in outputs if arg.element_at(spec.typed(size))[1] == 3}
         """The outputs that are 3-vectors, whose fourth lane holds anything."""
 
     def given_inputs(self, rng: np.random.Generator, expired: Expired) -> Mapping[str, Any]:
@@ -57,22 +62,33 @@ class Reference:
         given = self._setup.functions.call(inputs, self._size, own, expired, self._unusual)
         if not isinstance(given, Mapping):
             raise SpecError(f"{inputs.where}: must return a dict of arrays by name")
-        return given
+        args, where = self._args, inputs.where
+        return {n: laid_out(args[n], v, where) if n in args else v for n, v in given.items()}
 
     def expect(self, inputs: Arrays, slots: Slots, expired: Expired) -> Expected:
         spec, outputs = self.spec, {slot.name: slot for slot in slots if slot.role in OUTPUTS}
+        untouched: Arrays = {}
         if reference := spec.reference:
+            given = {
+                s.name: seen(self._args[s.name], s, inputs[s.name])
+                for s in slots
+                if s.name in inputs
+            }
             # numpy sums halves in half precision.
-            given = {n: a.astype("f") if a.dtype == "float16" else a for n, a in inputs.items()}
+            given = {n: a.astype("f") if a.dtype == "float16" else a for n, a in given.items()}
             result = self._setup.functions.call(
-                reference, given | scalars_of(slots), self._size, expired, self._unusual
+                reference, given | scalars_of(spec, slots), self._size, expired, self._unusual
             )
             where, results = reference.where, _by_name(result, outputs, reference)
         else:
-            where, results = spec.where, self._stand_in(inputs, slots)
+            where, (memories, untouched) = spec.where, self._stand_in(inputs, slots)
+            results = self._as_seen(memories, slots)
+            if spec.finish:
+                default = default_config(self._setup.planner, self._size)
+                results, untouched = self._finished(spec.finish, default, slots, memories), {}
         if not spec.finish:
             _check_names(results, outputs, where)
-        expected = Expected({}, {}, {}, {})
+        expected = Expected({}, {}, {}, {}, untouched)
         for name, value in results.items():
             if value is not None:
                 self._add(expected, name, value, outputs, where)
@@ -88,37 +104,69 @@ class Reference:
     ) -> None:
         finish, types = self.spec.finish, {value.real.dtype.name}
         numeric = partial(_numeric, where=where)
+        if not finish:
+            value = turned(arg := self._args[name], value)
+            if arg.struct is not None and not value.dtype.names:
+                raise SpecError(
+                    f"{where}: {name} is an array of {arg.dtype}; return a structured one"
+                )
+            if arg.struct is not None:  # it may have some of the fields only, and wider ones
+                layout = value.dtype if same_struct(value.dtype, arg.struct) else arg.struct
+                expected.structs[name], ours = layout, dict(leaves(np.zeros(1, layout), name))
+                for path, field in leaves(value, name):
+                    if path not in ours:
+                        raise SpecError(f"{where}: {path} is no field; {suggest(path, ours)}")
+                    _keep(
+                        expected,
+                        path,
+                        field,
+                        {field.real.dtype.name, ours[path].dtype.name},
+                        numeric,
+                    )
+                return
         if value.dtype.names and (finish or value.nbytes == outputs[name].nbytes):
             expected.structs[name] = value.dtype
-            for path, field in _fields(name, value):
+            for path, field in leaves(value, name):
                 _keep(expected, path, field, {field.real.dtype.name}, numeric)
             return
         if finish:
-            types |= {s.dtype for s in outputs.values() if name not in outputs or s.name == name}
+            sources = [s for s in outputs.values() if name not in outputs or s.name == name]
+            types |= {kind for slot in sources for kind in (slot.dtype, slot.element)}
             _keep(expected, name, value, types, numeric)
             return
-        slot = outputs[name]
+        if (slot := outputs[name]).normalized and value.dtype.kind == "f":
+            value = _from_fractions(value, slot.dtype)
 
         def shaped(array: Array) -> Array:
             array = fitted(array, slot, where)
             return array[..., :3] if name in self.triples else array
 
-        _keep(expected, name, value, {*types, slot.dtype}, shaped)
+        _keep(expected, name, value, {*types, slot.dtype, slot.element}, shaped)
+
+    def _as_seen(self, memories: Arrays, slots: Slots) -> Arrays:
+        pairs = ((self._args[slot.name], slot) for slot in slots if slot.name in memories)
+        return {s.name: seen(arg, s, from_memory(arg, s, memories[s.name])) for arg, s in pairs}
+
+    def _finished(self, finish: Function, config: Config, slots: Slots, memories: Arrays) -> Arrays:
+        arrays = self._as_seen(memories, slots)
+        arrays |= {name: arrays[name][..., :3] for name in self.triples}
+        given, expired = arrays | scalars_of(self.spec, slots), self._setup.clock.allow(*_FINISH_S)
+        result = self._setup.functions.call(finish, given, {**config, **self._size}, expired)
+        return _by_name(result, memories, finish)
 
     def observe(self, config: Config, slots: Slots, arrays: Arrays, expected: Expected) -> Arrays:
         """A launch's outputs, under the names and in the form of the expected values."""
-        spec, outputs = self.spec, dict(arrays)
-        for name in self.triples - (set() if spec.finish else expected.structs.keys()):
-            arrays[name] = arrays[name][..., :3]
+        spec = self.spec
         if finish := spec.finish:
-            expired = self._setup.clock.allow(*_FINISH_S)
-            result = self._setup.functions.call(
-                finish, arrays | scalars_of(slots), {**config, **self._size}, expired
-            )
-            arrays = _by_name(result, outputs, finish)
+            arrays = self._finished(finish, config, slots, arrays)
+        for slot in (
+            () if finish else (s for s in slots if s.name in arrays.keys() - expected.structs)
+        ):
+            array = from_memory(self._args[slot.name], slot, arrays[slot.name])
+            arrays[slot.name] = array[..., :3] if slot.name in self.triples else array
         for name in expected.structs.keys() & arrays.keys():
             whole = arrays.pop(name)
-            arrays |= _fields(name, whole if finish else whole.ravel().view(expected.structs[name]))
+            arrays |= leaves(whole if finish else whole.ravel().view(expected.structs[name]), name)
         if finish and (missing := expected.values.keys() - arrays.keys()):
             raise SpecError(f"{finish.where}: gives no '{min(missing)}', as the reference does")
         where = finish.where if finish else spec.where
@@ -166,13 +214,12 @@ def _check_names(results: Mapping[str, Any], outputs: Mapping[str, Slot], where:
         raise SpecError(f"{where}: gives no '{min(missing)}'; {mend}")
 
 
-def _fields(path: str, array: Array) -> Iterator[tuple[str, Array]]:
-    """The fields that hold numbers. pyopencl gives a 3-vector a fourth, which holds anything."""
-    for name in (names := array.dtype.names or ()):
-        if array[name].dtype.names:
-            yield from _fields(f"{path}.{name}", array[name])
-        elif array[name].dtype.kind in "biufc" and (name, len(names)) != ("padding0", 4):
-            yield f"{path}.{name}", array[name]
+def _from_fractions(value: Array, dtype: str) -> Array:
+    """For a normalised image. Floats that are all whole, and not all within 1, are its integers."""
+    if (value == np.rint(value)).all() and np.abs(value).max() > 1:
+        return value
+    ends = np.iinfo(dtype)
+    return np.asarray(np.rint(np.clip(np.nan_to_num(value), -(ends.min < 0), 1) * ends.max))
 
 
 def _numeric(value: Any, where: str) -> Array:

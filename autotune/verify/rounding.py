@@ -15,6 +15,7 @@ import numpy as np
 from autotune.backend.bench.compare import Array
 from autotune.errors import SpecError
 from autotune.model.plan import Role
+from autotune.spec.views import leaves
 from autotune.verify.reference import Arrays, Slots
 
 Rerun = Callable[[Arrays, Slots], Arrays]
@@ -33,12 +34,17 @@ def _nudged(
     """Random changes in opposite pairs, then all up and all down, to the numbers of these kinds."""
 
     def moved(value: Any, step: float, rng: np.random.Generator | None) -> Any:
-        array = np.asarray(value)
+        if (array := np.asarray(value)).dtype.names:
+            for _, leaf in leaves(array := array.copy()):
+                leaf[...] = moved(leaf, step, rng) if leaf.dtype.kind == "f" else leaf
+            return array
         wide = np.result_type(array.dtype, np.float32) if array.dtype.kind == "f" else np.float64
         noise = rng.uniform(-1, 1, array.shape).astype(wide) if rng else 1
         return (array + array.astype(wide) * noise * step).astype(wide)
 
-    arrays = [name for name, array in inputs.items() if array.dtype.kind in kinds]
+    arrays = [
+        name for name, array in inputs.items() if array.dtype.kind in kinds.replace("f", "fV")
+    ]
     scalars = [s for s in slots if s.role == Role.SCALAR and "f" in kinds and "float" in s.dtype]
     for seed in (1, 2, 0) if arrays or scalars else ():
         for step in (nudge, -nudge):

@@ -50,7 +50,7 @@ def draw_sample(
     # NaN matches NaN, and so proves nothing: a root or a logarithm gets positive inputs.
     for signed in (True, False):
         inputs = make_inputs(spec, slots, scope, rng, given, signed=signed, resize=data.resize)
-        values, precisions, masks, _ = expected = reference.expect(inputs, slots, expired)
+        values, precisions, masks, *_ = expected = reference.expect(inputs, slots, expired)
         if data.unusual is Unusual.DATA or not any(np.isnan(v.min()) for v in values.values()):
             break
     else:
@@ -69,5 +69,9 @@ def draw_sample(
     tolerances = {
         name: tolerance_for(want, precisions[name], spec.tolerance, scales.get(name, 0.0))
         for name, want in values.items()
+    }
+    # The standard lets a device round a fraction either way.
+    tolerances |= {
+        s.name: Tolerance(0, spec.tolerance.get("atol", 1)) for s in slots if s.normalized
     }
     return Sample(slots, inputs, frozenset(given) - spec.examples, expected, tolerances)

@@ -23,8 +23,9 @@ from autotune.backend.protocol import Simulate
 from autotune.clock import Clock, Expired
 from autotune.errors import DeviceError, Interrupted
 from autotune.model.failure import Failure, Status
-from autotune.model.plan import ARRAYS, OUTPUTS, Plan, Slot, Step
+from autotune.model.plan import ARRAYS, OUTPUTS, Plan, Role, Slot, Step
 from autotune.model.trial import Config, Size, key_of, show
+from autotune.spec.views import to_memory
 from autotune.verify import oclgrind
 from autotune.verify.oclgrind import Report
 from autotune.verify.problem import Problem, pack
@@ -115,6 +116,8 @@ class Sanitizer:
         self, real: Problem, small: Sequence[Problem], config: Config, clock: Clock
     ) -> Simulation:
         """Raises `Failure` for a fault. `small` are problems at which the device is right."""
+        if real.planner.spec.is_binary:
+            return Simulation(Seen.NOTHING, "not run: Oclgrind needs the source")
         if not self._connection:
             return Simulation(Seen.NOTHING, f"not run: Oclgrind cannot be used: {self._absence}")
         plan, watched = _for_oclgrind(real.plan(config)), Event()
@@ -140,7 +143,7 @@ class Sanitizer:
 
         with ThreadPoolExecutor(len(looks) or 1) as pool:
             runs = list(pool.map(take, looks))
-        groups = max(math.prod(s.global_size) / math.prod(s.local_size or ()) for s in plan.steps)
+        groups = sum(math.prod(s.global_size) / math.prod(s.local_size or ()) for s in plan.steps)
         # With more groups than results, any two of them may meet.
         shared = any(math.prod(s.shape) < groups for s in plan.arrays if s.role in OUTPUTS)
         ends = runs[-1] if races and (shared or not small) else None
@@ -161,7 +164,7 @@ class Sanitizer:
         assert connection
         slots = tuple(_crop(slot) if look.part is Part.START else slot for slot in plan.slots)
         given = ((slot, problem.sample.inputs.get(slot.name)) for slot in slots)
-        inputs = {s.name: a.reshape(-1).view("B")[: s.nbytes] for s, a in given if a is not None}
+        inputs = {s.name: to_memory(s, a)[: s.nbytes] for s, a in given if a is not None}
         item = pack(tuple(slot for slot in slots if slot.name in inputs), inputs, {}, {})
         task = connection.task(oclgrind.plain_source(spec.source), plan._replace(slots=slots))
         began, trouble = time.monotonic(), ""
@@ -182,6 +185,8 @@ class Sanitizer:
         elif "suppressing further errors" in text:
             trouble = "there were too many reports to read"
         reports = list(oclgrind.faults(text, spec.source))
+        if plan.steps[1:] and look.part is not Part.ALL:  # later steps have had half-made data
+            reports = [report for report in reports if report.local and not report.stray]
         return _Run(look, reports, trouble, time.monotonic() - began)
 
     def close(self) -> None:
@@ -246,6 +251,6 @@ def _for_oclgrind(plan: Plan) -> Plan:
 
 
 def _crop(slot: Slot) -> Slot:
-    if slot.role not in ARRAYS or slot.image or slot.nbytes <= _WATCHED_BYTES // 2:
+    if slot.role not in (*ARRAYS, Role.SCRATCH) or slot.image or slot.nbytes <= _WATCHED_BYTES // 2:
         return slot
-    return slot._replace(dtype="uint8", shape=(_WATCHED_BYTES // 2,))
+    return slot._replace(shape=(_WATCHED_BYTES // 2 // np.dtype(slot.dtype).itemsize,))

@@ -69,15 +69,21 @@ class Sizes:
 
     def periods(self, name: str) -> tuple[int, int]:
         """How far a number goes in one work item, and in one work group."""
-        planner = self._planner
+        planner, item, group = self._planner, 1, 1
         scope = planner.scope(self.tuned, self._config)
-        local, item, group = planner.plan(self.tuned, self._config).local_sizes[0], 1, 1
         step = 3 << 20  # long and round, so that the expression's own rounding drops out
-        for axis, items in enumerate(planner.spec.global_size):
-            slope = (items(scope | {name: scope[name] + step}) - items(scope)) / step
-            if 0 < slope <= 1:
-                item = math.lcm(item, round(1 / slope))
-                group = math.lcm(group, round((local[axis] if local else 4) / slope))
+        for stage, launch in zip(planner.spec.steps, planner.recipe.steps, strict=True):
+            first = scope | {loop.counter: 0.0 for loop in stage.loops}
+            spans = []
+            for items, local in zip(stage.global_size, launch.local_size, strict=True):
+                slope = (items(first | {name: first[name] + step}) - items(first)) / step
+                if 0 < slope <= 1:
+                    width = np.nan_to_num(planner.expr(local)(first), nan=4)
+                    spans.append((round(1 / slope), round(width / slope)))
+            # A later step's work item may stand for a whole group of an earlier one.
+            if spans and (item == 1 or spans[0][0] < group):
+                item = math.lcm(item, *(span[0] for span in spans))
+                group = max(group, math.lcm(*(span[1] for span in spans)))
         return item, group
 
     def miniature(self) -> Size:
@@ -106,7 +112,7 @@ class Sizes:
 
     def halved(self, elements: float) -> Size:
         """The tuned size, with fewer work items first: the length of each one's loops matters."""
-        spread = set().union(*(part.names for part in self._planner.spec.global_size))
+        spread = {n for s in self._planner.spec.steps for part in s.global_size for n in part.names}
         size, compiled = self.tuned, self._planner.spec.compiled_sizes
         for names in (spread - compiled, self.numbers.keys() - compiled, self.numbers.keys()):
             left = [name for name in self.numbers if name in names]
@@ -135,7 +141,7 @@ class Sizes:
         The other `free` numbers are small and vary, so that their remainders meet in many ways.
         """
         item, group = self.periods(name)
-        least = _REMAINDERS[len(self._planner.spec.global_size)]
+        least = _REMAINDERS[max(len(stage.global_size) for stage in self._planner.spec.steps)]
         count = min(max(least, 2 * item, min(group, _CORNERS)), _MAX_REMAINDERS)
         values = self.valid(around, name, 1)
         values = [value for value in values if value <= count] or values[:1]

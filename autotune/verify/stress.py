@@ -31,10 +31,12 @@ _LITTER_BITS = 0xFFFFFFFF, 0x7F7F7F7F
 
 def check_leftovers(problem: Problem, config: Config) -> None:
     """One poison is not enough: `fmax` ignores a NaN, and a minimum a huge number."""
-    outputs = [slot.name for slot in problem.sample.slots if slot.role == Role.OUT]
+    outputs = [slot.name for slot in problem.sample.slots if slot.role in (Role.OUT, Role.SCRATCH)]
     try:
         for poison in range(len(other_poisons(""))) if outputs else ():
             fault = "its output", f", or give {' or '.join(outputs)} the role inout"
+            if any(slot.role == Role.SCRATCH for slot in problem.sample.slots):
+                fault = "its output or scratch", ", or give it the role inout or 'fill: 0'"
             problem.check(config, poison=poison)
         if re.search(r"\b(__)?local\s+[\w\s*]+[\[;,)]", problem.planner.spec.source):
             for bits in _LITTER_BITS:

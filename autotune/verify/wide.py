@@ -11,7 +11,9 @@ import numpy as np
 
 from autotune.backend.bench.compare import Array
 from autotune.model.plan import OUTPUTS, Slot
+from autotune.spec.members import packed
 from autotune.spec.model import Arg
+from autotune.spec.views import from_memory, leaves, to_memory
 from autotune.verify.problem import Problem
 
 Rng = np.random.Generator
@@ -20,6 +22,8 @@ Draw = Callable[[Array, Rng], Any]
 _TIES, _POWERS = "with many ties", "next to powers of two"
 _PLAIN = "with zeros", "all negative", "all zero", "up to 10", "of either sign", "from 0 to 2^8"
 _FEW = *_PLAIN, _TIES, "of all magnitudes", "of the type's whole range", "with many equal values"
+_MEMBERS = 24
+"""So many of a struct's are given other values."""
 _ALONE = 4
 """So many arrays of a kind are also varied one at a time."""
 _MAGNITUDES = {2: (3, 1e-2), 4: (30, 1e-25), 8: (250, 1e-200)}
@@ -122,14 +126,36 @@ def _halves(low: float, high: float) -> Draw:
     return lambda usual, rng: np.clip(np.round(2 * usual.astype(float)), first, last) / 2
 
 
+def _finite(draw: Draw, usual: Array, rng: Rng) -> Array:
+    values = np.asarray(draw(usual, rng)).astype(usual.dtype)
+    return values if usual.dtype.names else np.where(np.isfinite(values), values, usual)
+
+
+def _in_fields(kinds: str, draw: Draw) -> Draw:
+    def each(usual: Array, rng: Rng) -> Array:
+        for _, leaf in leaves(changed := usual.copy()):
+            leaf[...] = _finite(draw, leaf, rng) if leaf.dtype.kind in kinds else leaf
+        return changed
+
+    return each
+
+
+_STRUCTS = {
+    f"with its {what} {label}": _in_fields(kinds, draw)
+    for what, kinds, draws in (("floats", "f", _FLOATS), ("integers", "iu", _INTEGERS))
+    for label, draw in draws.items()
+    if label in _FEW
+}
+_BOOLS = {"all zero": _filled(0), "all true": _filled(1)}
+
+
 def _of_arrays(problem: Problem, label: str, draws: dict[str, Draw], ranged: bool) -> Variant:
     def changes() -> dict[str, Any]:
         rng, arrays = np.random.default_rng(len(label)), {}
         for name, draw in draws.items():
             usual = problem.sample.inputs[name]
             with np.errstate(all="ignore"):
-                values = np.asarray(draw(usual, rng)).astype(usual.dtype)
-            arrays[name] = np.where(np.isfinite(values), values, usual)
+                arrays[name] = _finite(draw, usual, rng)
         exact = label == _TIES or (label == _POWERS and usual.itemsize > 2)
         return {"arrays": arrays, "exact_ties": exact}
 
@@ -140,9 +166,33 @@ def _of_arrays(problem: Problem, label: str, draws: dict[str, Draw], ranged: boo
     return Variant(f"with {', '.join(draws)} {label}", (*draws,), changes, mend, label in _PLAIN)
 
 
-def _of_scalar(arg: Arg, slot: Slot, bounds: Sequence[float]) -> Iterator[Variant]:
-    own, dtype = np.array(slot.value, slot.dtype), np.dtype(slot.dtype)
-    first = own.flat[0].item()
+def _of_scalar(arg: Arg, slot: Slot, bounds: Sequence[float], few: bool) -> Iterator[Variant]:
+    """For a struct, of each member that a caller may change."""
+    most = 5 if few or arg.members else None
+    free = (m for m, part in zip(arg.members, arg.value, strict=False) if not part.names)
+    for member in islice(free, _MEMBERS):
+        own = np.frombuffer(bytes(slot.value), member.dtype, 1, member.offset)
+        for value, _ in islice(_other_values(own, ()), most):
+            changes = {"scalars": {arg.name: packed(arg, {member: value}, slot.value)}}
+            mend = "make that member follow from the sizes"
+            yield Variant(
+                f"with {arg.name}.{member.path}={value:g}", (arg.name,), changes.copy, mend
+            )
+    if arg.struct is not None:
+        return
+    own = np.asarray(from_memory(arg, slot, np.array(slot.value, slot.dtype)))
+    if slot.element == "bool":
+        own, bounds = own.astype(np.uint8), (0, 2)
+    mend = f"give {arg.name} a 'range', such as [{own.flat[0]:g}, {own.flat[0] + 1:g}]"
+    for value, plain in islice(_other_values(own, bounds), most):
+        memory = to_memory(slot, np.full_like(own, value)).view(slot.dtype).reshape(slot.shape)
+        changes = {"scalars": {arg.name: memory.tolist()}}
+        yield Variant(f"with {arg.name}={value:g}", (arg.name,), changes.copy, mend, plain)
+
+
+def _other_values(own: Array, bounds: Sequence[float]) -> Iterator[tuple[Any, bool]]:
+    """Each with whether it is a common one."""
+    first, dtype = own.flat[0].item(), own.dtype
     if dtype.kind == "f":
         values = [1.7 * first + 0.3, -first, 0, 1, -1, first / 64, 2.5, -3, 40 * first]
         far = [1e-4, 300]
@@ -151,13 +201,9 @@ def _of_scalar(arg: Arg, slot: Slot, bounds: Sequence[float]) -> Iterator[Varian
         values = [first - 1, first + 1, 2 * first, 2 * first + 1, 0, 1, 2, 3, 7, -first]
         far = [40, 100, 200, 1000, 40_000, 70_000, 2**24 + 1, 2**31 + 1, 2**32 + 1]
         low, high = bounds or (np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
-    mend = f"give {arg.name} a 'range', such as [{first:g}, {first + 1:g}]"
     values += [low, dtype.type((low + high) / 2), _last(high, dtype)] if bounds else []
     for value in dict.fromkeys(v for v in values + far if low <= v < high and v != first):
-        changes = {"scalars": {arg.name: np.full_like(own, value).tolist()}}
-        yield Variant(
-            f"with {arg.name}={value:g}", (arg.name,), changes.copy, mend, value in values
-        )
+        yield value, value in values
 
 
 def _bounds(problem: Problem, arg: Arg) -> list[float]:
@@ -177,10 +223,10 @@ def _random(problem: Problem, kinds: str) -> dict[str, list[float]]:
 
 def variants(problem: Problem, few: bool = False) -> Iterator[Variant]:
     """None goes against what the spec says of its data. `few` is one of each sort."""
-    for kinds, draws in ("f", _FLOATS), ("iu", _INTEGERS):
+    for kinds, draws in ("f", _FLOATS), ("iu", _INTEGERS), ("V", _STRUCTS), ("b", _BOOLS):
         arrays = _random(problem, kinds)
         free = [name for name, bounds in arrays.items() if not bounds]
-        for name in sorted(arrays.keys() - {*free}):
+        for name in sorted(arrays.keys() - {*free}) if kinds in ("f", "iu") else ():
             yield _of_arrays(
                 problem, "at the ends of its range", {name: _ends(*arrays[name])}, True
             )
@@ -194,7 +240,7 @@ def variants(problem: Problem, few: bool = False) -> Iterator[Variant]:
                 yield _of_arrays(problem, label, dict.fromkeys(some, draw), False)
     for arg, slot in zip(problem.planner.spec.args, problem.sample.slots, strict=True):
         if arg.may_be_overridden:
-            yield from islice(_of_scalar(arg, slot, _bounds(problem, arg)), 5 if few else None)
+            yield from _of_scalar(arg, slot, _bounds(problem, arg), few)
 
 
 def flat(problem: Problem) -> Iterator[Variant]:

@@ -24,7 +24,7 @@ EXCHANGES = [
     (p.Build(TASK, share=True), p.Built((Resources(64, (8, 1, 1), 0, 16),), 2.0)),
     (
         p.Check(TASK, True, p.Anchor(TASK, 2.0, 1.0), poison=1),
-        p.Checked(1.0, 2.0, None, 0.5, 1.0, []),
+        p.Checked(1.0, 2.0, None, 0.5, 1.0, (0.25, 0.75), []),
     ),
     (p.Rounds((TASK, TASK), 2, 7), ((1.0, 2.0), (3.0, 4.0))),
     (p.MeasureOverhead(TASK, 3), p.Overhead(0.1, True)),

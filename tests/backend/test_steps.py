@@ -49,8 +49,8 @@ def test_it_is_built_checked_and_timed(connection):
     assert output.tobytes() == Y.tobytes()
     times = np.array(connection.call(Rounds(rivals, 3, 0), DATA))
     assert times.shape == (2, 3) and times.min() > 0
-    (stamps,) = connection.call(Trace(rivals[0], 1), DATA)
-    assert list(stamps[2:]) == sorted(stamps[2:])
+    first, second = connection.call(Trace(rivals[0], 1), DATA)
+    assert [*first[2:], *second[2:]] == sorted(first[2:] + second[2:])
 
 
 @pytest.mark.parametrize(("fault", "message"), [(1, r"y\[0\]"), (2, r"bounds: between\[4096\]")])

@@ -323,7 +323,7 @@ def test_c_and_python_agree_on_random_specs_databases_and_sizes(
             except autotune.AutotuneError:
                 expected.append("none")
                 continue
-            items, group = ((*(part or ()), 0, 0)[:2] for part in tuned.launch.steps[0][2:])
+            items, group = ((*(part or ()), 0, 0)[:2] for part in tuned.launch.steps[0][2:4])
             nbytes = [slot.nbytes for slot in tuned.launch.slots[:3]]
             fields = (
                 tuned.match,

@@ -14,7 +14,6 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 import autotune
 from autotune.errors import CallError
 from autotune.runtime import kernel as kernel_module
-from autotune.spec import planner
 from autotune.spec.read import read_spec
 from tests.kernels.memory import over_host, skewed
 from tests.support.specs import ARGS, write_spec
@@ -313,19 +312,18 @@ def test_nothing_is_guessed_of_other_kernels(tmp_path, queue, no_builds, x, y, l
         assert kernel(x=RAMP[:length]).shape == (0,)
 
 
-def test_the_steps_of_a_plan_run_in_order(tmp_path, any_queue, monkeypatch):
+def test_the_steps_of_a_plan_run_in_order(tmp_path, any_queue):
     source = """kernel void scale(global float *t, global float *x) {
         t[get_global_id(0)] = 3 * x[get_global_id(0)]; }
     kernel void shift(int n, global float *y, global float *t) {
         int i = 2 * get_global_id(0); y[i] = t[i] + n; y[i + 1] = t[i + 1]; }"""
     steps = [
-        planner.Launch("scale", ("t", "x"), ["n"], ["32"]),
-        planner.Launch("shift", ("n", "y", "t"), ["n / 2"], ["8"]),
+        {"kernel": "scale", "args": ["t", "x"], "global": ["n"], "local": [32]},
+        {"kernel": "shift", "args": ["n", "y", "t"], "global": ["n / 2"], "local": [8]},
     ]
-    lower, spec = planner.lower, read_spec(write_spec(tmp_path, source=source))
-    monkeypatch.setattr(planner, "lower", lambda *both: lower(*both)._replace(steps=steps))
-    scratch = spec.args[0]._replace(name="t", role="scratch")
-    kernel = autotune.load(spec._replace(args=(*spec.args, scratch)), any_queue)
+    keys = dict.fromkeys(["kernel", "global", "pad", "params"]) | {"steps": steps}
+    args = [Y, X, COUNT, Y | {"name": "t", "role": "scratch"}]
+    kernel = autotune.load(write_spec(tmp_path, source=source, args=args, **keys), any_queue)
     x, y = cla.to_device(any_queue, RAMP), full(any_queue, 0)
     kernel(x=x, y=y, wait_for=[opened_soon(any_queue)])
     for result in y.get(), kernel(x=RAMP):

@@ -266,7 +266,7 @@ def test_values_from_python():
     data = {"kernel": "k", "global": ["n"], "args": ARGS, "sizes": [{"n": 1}]}
 
     def made(**keys):
-        return make_spec(data | keys, "k", "k", None, "kernel", required=())
+        return make_spec(data | keys, "k", "k", None, "kernel")
 
     values = made(params={"W": [np.int32(1), np.float32(0.5), np.True_, np.uint64(7)]}).params["W"]
     assert repr(values) == "(1, 0.5, 7)"

@@ -25,7 +25,7 @@ def test_init_writes_a_spec_that_tunes_once_the_reference_is_filled_in(tmp_path)
     spec = read_spec(tmp_path / "my.yaml")
     assert spec.params == {"UNROLL": (2, 1, 4, 8), "STEP": (1, 2, 4, 8)}
     assert [arg.role for arg in spec.args] == ["out", "in", "scalar", "scalar", "scalar"]
-    assert [part.text for part in spec.global_size] == ["width / STEP", "height"]
+    assert [part.text for part in spec.steps[0].global_size] == ["width / STEP", "height"]
     assert "fill in the reference" in cli("run", "my.yaml", cwd=tmp_path, status=2).stderr
     assert "exists already" in cli("init", "my.cl", cwd=tmp_path, status=2).stderr
     reference = tmp_path / "my.py"

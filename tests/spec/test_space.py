@@ -20,7 +20,7 @@ MALI = Device(max_work_group_size=384, max_work_item_sizes=(256, 256, 256))
 
 def planner_of(source="kernel", **keys):
     data = {"kernel": "k", "global": ["n"], "args": ARGS, "sizes": [{"n": 1}]} | keys
-    return Planner(make_spec(data, "k", "k", None, source, required=()), MALI)
+    return Planner(make_spec(data, "k", "k", None, source), MALI)
 
 
 def configs(planner, n):

@@ -100,7 +100,7 @@ def test_other_t1_files_are_refused(tmp_path, kernel, message):
 )
 def test_problem_size_alone_sets_the_grid(tmp_path, stated, earlier):
     spec = read_spec(write_t1(tmp_path, ProblemSize=[1024], GlobalSize={"X": stated}))
-    assert [spec.global_size[0]({"block_size_x": x}) for x in (16, 48)] == [1024, 1056]
+    assert [spec.steps[0].global_size[0]({"block_size_x": x}) for x in (16, 48)] == [1024, 1056]
     assert spec.earlier == earlier
 
 

@@ -135,7 +135,7 @@ def test_idiom(tmp_path, queue, name):
         spec, slots, planner.scope(size, tuned.config), np.random.default_rng(3), {}
     )
     got = autotune.load(spec, queue)(**inputs)
-    wanted = spec.reference(inputs | scalars_of(slots), size)
+    wanted = spec.reference(inputs | scalars_of(spec, slots), size)
     for output, want in (wanted if isinstance(wanted, dict) else {"y": wanted}).items():
         array = got[output] if isinstance(got, dict) else got
         np.testing.assert_allclose(
@@ -150,7 +150,7 @@ def test_non_uniform_groups_are_tried_only_where_they_exist(tmp_path, device):
     planner = Planner(spec, device._replace(nonuniform="-cl-std=CL2.0"))
     launch = planner.plan(size, config)
     assert not planner.broken_rule(size, config)
-    assert (*launch.steps[0][2:], launch.options[-1]) == (
+    assert (*launch.steps[0][2:4], launch.options[-1]) == (
         (100,),
         (32,),
         "-cl-std=CL2.0",

@@ -45,19 +45,28 @@ class Plain:
     def restore(self, poison: int | None = None) -> None:
         """Put back the input, or poison the output."""
         poison = self.data.poison if poison is None else poison
+        poison = 0 if self.slot.value == 0 else poison
         if self.data.initial is not None:
-            self.driver.write(self.memory, self.data.initial)
+            self.driver.write(self.memory, self.data.initial, self.slot.offset)
         elif self.slot.image:
             self.driver.write(self.memory, np.full(self.slot.nbytes, poison, np.uint8))
         else:
-            _fill(self.driver, self.memory, poison, 0, self.slot.nbytes)
+            _fill(self.driver, self.memory, poison, self.slot.offset, self.slot.nbytes)
+
+    def rest(self, offset: int) -> Handle:
+        """Its buffer from a byte on."""
+        size = self.slot.offset + self.slot.nbytes - offset
+        return self._part(offset, size) if offset else self.memory
+
+    def _part(self, offset: int, nbytes: int) -> Handle:
+        return self.driver.part(self.memory, offset, nbytes)
 
     def inspect_guards(self) -> None:
         """It has none."""
 
     def read(self) -> Array:
         array = np.empty(self.slot.shape, self.slot.dtype)
-        self.driver.read(self.memory, array)
+        self.driver.read(self.memory, array, self.slot.offset)
         return array
 
     def inspect(self) -> None:
@@ -79,15 +88,19 @@ class Plain:
 
 
 class Guarded(Plain):
-    """A buffer with a guard zone on each side."""
+    """A buffer with a guard zone on each side. The first reaches over any offset of the array."""
 
     def _allocate(self) -> Any:
-        nbytes = self.slot.nbytes
-        self.guard = min(max(_MIN_GUARD, _pages(nbytes)), _MAX_GUARD)
+        nbytes = self.slot.offset + self.slot.nbytes
+        self._margin = min(max(_MIN_GUARD, _pages(nbytes)), _MAX_GUARD)
+        self.guard = self._margin + self.slot.offset
         self.pattern = _INPUT_GUARD if self.slot.role == Role.IN else _OUTPUT_GUARD
-        self.size = _pages(nbytes) + 2 * self.guard
+        self.size = _pages(nbytes) + 2 * self._margin
         self.whole = self._framed(None)
-        return self.driver.part(self.whole, self.guard, nbytes)
+        return self._part(0, nbytes)
+
+    def _part(self, offset: int, nbytes: int) -> Handle:
+        return self.driver.part(self.whole, self._margin + offset, nbytes)
 
     def _framed(self, content: Array | None) -> Handle:
         whole = self.driver.buffer(self.size)

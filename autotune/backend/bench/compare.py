@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from autotune.model.failure import Mismatch
 
 Array = NDArray[Any]
-DEFAULT_RTOL = {"float16": 3e-3, "float32": 1e-4, "float64": 1e-10}
+DEFAULT_RTOL = {"bfloat16": 2e-2, "float16": 3e-3, "float32": 1e-4, "float64": 1e-10}
 _CHUNK = 1 << 15
 
 

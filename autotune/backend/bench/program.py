@@ -11,11 +11,13 @@ import numpy as np
 
 from autotune.backend.codes import explain
 from autotune.backend.driver import Driver, DriverError, Handle, Resources
+from autotune.backend.images import form_of
 from autotune.model.device import Device
 from autotune.model.failure import Failure, Status
-from autotune.model.plan import ARM_REGISTERS, Plan, Role, Slot, Step
+from autotune.model.plan import ARM_REGISTERS, ARRAYS, BINARY, Plan, Role, Slot, Step
 
 MAX_LOG = 4000
+_WITH_MEMORY = (*ARRAYS, Role.SCRATCH, Role.ALIAS)
 
 
 class Program:
@@ -30,6 +32,8 @@ class Program:
         self.known: dict[str, Resources] = {}
         """By kernel. A binary's build leaves no log to read the registers and spills from."""
         flags = [*options, *filter(None, [driver.device.profile.report_option])]
+        if source.startswith(BINARY):
+            binary = bytes.fromhex(source.removeprefix(BINARY))
         if binary:
             # Arm's driver refuses this option for a binary, whose registers are settled.
             kept = [flag for flag in flags if not flag.startswith(ARM_REGISTERS)]
@@ -37,6 +41,9 @@ class Program:
                 self.handle = driver.program(binary)
                 driver.build(self.handle, " ".join(kept))
                 return
+        if source.startswith(BINARY):
+            message = "this driver does not take the binary; run it on the driver that made it"
+            raise Failure(Status.COMPILE, message, build_failed=True)
         self.handle = driver.program(source)
         try:
             driver.build(self.handle, " ".join(flags))
@@ -95,24 +102,24 @@ def check_limits(plan: Plan, step: Step, resources: Resources, device: Device) -
 
 
 def allocate(driver: Driver, slot: Slot) -> Handle:
-    if slot.image:
-        return driver.image(slot.role, slot.dtype, slot.shape)
-    return driver.buffer(slot.nbytes)
+    return driver.image(form_of(slot)) if slot.image else driver.buffer(slot.offset + slot.nbytes)
 
 
 def bind(
     driver: Driver, kernel: Handle, plan: Plan, step: Step, memory: Mapping[str, Handle]
 ) -> list[Handle]:
-    """Set the kernel's arguments, but for arrays not in `memory`. Keep the result alive."""
-    values = [memory.get(slot.name, _argument(driver, slot)) for slot in plan.args_of(step)]
-    for index, value in enumerate(values):
-        if value is not None:
-            driver.set_argument(kernel, index, value)
+    """Set the kernel's arguments, but for memory that is not given. Keep the result alive."""
+    values = []
+    for index, slot in enumerate(plan.args_of(step)):
+        if slot.name in memory or slot.role not in _WITH_MEMORY:
+            values.append(memory[slot.name] if slot.name in memory else argument(driver, slot))
+            driver.set_argument(kernel, index, values[-1])
     driver.set_batching(kernel, plan.batch_size, plan.batch_modifier)
     return values
 
 
-def _argument(driver: Driver, slot: Slot) -> Handle:
+def argument(driver: Driver, slot: Slot) -> Handle:
+    """Of a slot that has no memory."""
     if slot.role == Role.SCALAR:
         return np.array(slot.value, slot.dtype).tobytes()
     if slot.role == Role.SAMPLER:

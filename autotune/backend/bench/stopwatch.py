@@ -7,12 +7,14 @@ from collections.abc import Callable
 from time import perf_counter
 from weakref import ref
 
+import numpy as np
+
 from autotune.backend.bench.runner import Runner, finish
 from autotune.backend.driver import Driver, DriverError, Handle
 from autotune.model.device import Kind
 
 Launches = list[list[Handle]]
-MAX_BATCH = 256
+MAX_BATCH, _MAX_SPANS = 256, 9
 _CALIBRATION_MS = 10.0
 _HOST_BATCH_MS = 2.0
 _CACHE_MATTERS_MS = 20.0
@@ -36,8 +38,27 @@ class Stopwatch:
         return min(MAX_BATCH, math.ceil(wanted / max(kernel_ms, 1e-4)))
 
     def span_ms(self, events: list[Handle]) -> float:
-        """The time that these launches ran for, by the device's clock."""
-        return sum(end - start for *_, start, end in map(self._driver.stamps, events)) / 1e6
+        """From the start of the first of these launches to the end of the last, by the device."""
+        first = self._driver.stamps(events[0])
+        return ((self._driver.stamps(events[-1]) if events[1:] else first)[3] - first[2]) / 1e6
+
+    def stage_shares(self, runner: Runner) -> list[float]:
+        """The part of a pipeline's time that each of the spec's steps takes."""
+        if not (self.honest and runner.spans):
+            runner.spans[:] = [self._step_by_step(runner) for _ in range(3)]
+        *spans, whole = np.median(runner.spans, axis=0)
+        shares = np.bincount([step.stage for step in runner.plan.steps], spans) / whole
+        return list(map(float, shares))
+
+    def _step_by_step(self, runner: Runner) -> list[float]:
+        self._arm()
+        runner.restore()
+        self._driver.finish()
+        marks = [perf_counter()]
+        for step in runner.plan.steps:
+            finish(self._driver, runner.launch(step))
+            marks.append(perf_counter())
+        return [*np.diff(marks) * 1e3, (marks[-1] - marks[0]) * 1e3]
 
     def steady_ms(self, runner: Runner, count: int) -> float:
         """A CPU's first launch after another config pays for what that left in each core's cache."""
@@ -60,6 +81,8 @@ class Stopwatch:
             if self.honest and not sum(times) and count < MAX_BATCH:
                 return self.sample(runner, MAX_BATCH)  # shorter than one tick
             self.honest = self.honest and sum(times) > 0
+            if len(events[-1]) > 1 and len(runner.spans) < _MAX_SPANS:
+                runner.spans.append([*(self.span_ms([event]) for event in events[-1]), times[-1]])
         if runner.in_place and not self.honest:
             start = perf_counter()
             for _ in range(count):

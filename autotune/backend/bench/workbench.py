@@ -37,19 +37,23 @@ class Workbench:
                 self._arrays[slot.name] = self._make(slot, self._data.get(slot.name, Data()))
                 self._recent.clear()
         # Making a kernel takes longer than a short trial, so other local sizes use the same one.
-        bare = program, plan._replace(steps=()), [step[:2] for step in plan.steps]
+        bare = program, plan._replace(steps=()), {step[:2] for step in plan.steps}
         if not (known := next((runner for key, runner in self._recent if key == bare), None)):
             known = Runner(program, plan, [self._arrays[slot.name] for slot in plan.arrays])
             self._recent.appendleft((bare, known))
-        (runner := copy(known)).plan = plan
+        runner = copy(known)
+        runner.plan, runner.spans = plan, []
         return runner
 
     def _make(self, slot: Slot, data: Data) -> Plain:
-        if slot.image or slot.nbytes + _GUARD_ROOM > self._driver.device.max_alloc_size:
+        if (
+            slot.image
+            or slot.offset + slot.nbytes + _GUARD_ROOM > self._driver.device.max_alloc_size
+        ):
             return Plain(self._driver, slot, data)
         exact_or_float = slot.dtype.startswith("float") or not any(data.tolerance)
         comparable = slot.role == Role.IN or (data.expected is not None and exact_or_float)
-        if self._scanner and comparable and slot.nbytes >= _RESIDENT_FROM:
+        if self._scanner and comparable and slot.nbytes >= _RESIDENT_FROM and not slot.offset:
             with suppress(DriverError, Failure):
                 # The scan is at the driver's mercy too, so it must first tell poison from a result.
                 (array := Resident(self._driver, slot, data)).scan(self._scanner)

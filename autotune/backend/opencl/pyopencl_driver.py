@@ -5,13 +5,13 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numpy as np
 import pyopencl as cl
 
-from autotune.backend.driver import Bytes, DriverError, Handle, Resources
+from autotune.backend.driver import Bytes, DriverError, Extent, Handle, Resources
+from autotune.backend.images import KINDS, ImageForm
 from autotune.backend.opencl import pocl, vendor
 from autotune.backend.opencl.discover import described
-from autotune.model.plan import Role
+from autotune.model.plan import IMAGE_RANKS
 
 T = TypeVar("T", bound=Callable[..., Any])
 _STAMPS = [getattr(cl.profiling_info, name) for name in ("QUEUED", "SUBMIT", "START", "END")]
@@ -76,16 +76,20 @@ class PyOpenCL:
     def part(self, buffer: Handle, offset: int, nbytes: int) -> Handle:
         return buffer.get_sub_region(offset, nbytes)
 
-    def image(self, access: str, dtype: str, shape: tuple[int, ...]) -> Handle:
-        """An empty image whose pixels lie in memory as an array of this type and shape does."""
-        letter, bits = np.dtype(dtype).kind, 8 * np.dtype(dtype).itemsize
-        floats = "HALF_FLOAT" if bits == 16 else "FLOAT"
-        kind = {"f": floats, "i": f"SIGNED_INT{bits}", "u": f"UNSIGNED_INT{bits}"}[letter]
-        order = {(): "R", (2,): "RG", (4,): "RGBA"}[shape[2:]]
-        layout = cl.ImageFormat(getattr(cl.channel_order, order), getattr(cl.channel_type, kind))
-        only = {Role.IN: cl.mem_flags.READ_ONLY, Role.OUT: cl.mem_flags.WRITE_ONLY}
-        flags = only.get(Role(access), cl.mem_flags.READ_WRITE)
-        return cl.create_image(self._context, flags, layout, shape=shape[1::-1])
+    def image(self, form: ImageForm) -> Handle:
+        descriptor: Any = cl.ImageDescriptor()
+        descriptor.image_type, descriptor.array_size = form.kind, form.layers
+        descriptor.shape, descriptor.pitches = (form.width, form.height, form.depth), (0, 0)
+        descriptor.num_mip_levels = descriptor.num_samples = 0
+        descriptor.buffer = under = (
+            self.buffer(form.nbytes) if form.kind == KINDS["buffer"] else None
+        )
+        create: Any = cl.Image
+        image = create.__new__(create)
+        layout = cl.ImageFormat(*cast(Any, form[2:4]))
+        create._custom_init(image, self._context, form.flags, layout, descriptor, None)
+        image._autotune_buffer = under  # PoCL does not keep it alive
+        return image
 
     def sampler(self, normalized: bool, addressing: str, filtering: str) -> Handle:
         edge = getattr(cl.addressing_mode, addressing.upper())
@@ -104,16 +108,16 @@ class PyOpenCL:
     def copy(self, target: Handle, source: Handle, offset: int, nbytes: int) -> None:
         cl.enqueue_copy(self._queue, target, source, src_offset=offset, byte_count=nbytes)
 
-    def set_argument(self, kernel: Handle, index: int, value: Handle | bytes | int) -> None:
+    def set_argument(self, kernel: Handle, index: int, value: Handle | bytes | int | None) -> None:
         kernel.set_arg(index, cl.LocalMemory(value) if type(value) is int else value)
 
     def set_batching(self, kernel: Handle, size: int | None, modifier: int | None) -> None:
         vendor.set_batching(kernel, size, modifier)
 
     def launch(
-        self, kernel: Handle, items: tuple[int, ...], group: tuple[int, ...] | None
+        self, kernel: Handle, items: Extent, group: Extent | None, offset: Extent | None = None
     ) -> Handle:
-        return cl.enqueue_nd_range_kernel(self._queue, kernel, items, group)
+        return cl.enqueue_nd_range_kernel(self._queue, kernel, items, group, offset)
 
     def flush(self) -> None:
         self._queue.flush()
@@ -135,11 +139,20 @@ def stamps_of(event: cl.Event) -> tuple[int, ...]:
     return cast(tuple[int, ...], tuple(map(event.get_profiling_info, _STAMPS)))
 
 
+def region_of(image: Any) -> Extent:
+    """The whole image. An extent that it lacks is 0, or on some drivers 1."""
+    kind = next(name for name, code in KINDS.items() if code == image.type)
+    extents = [image.width, image.height, image.depth][: IMAGE_RANKS[kind]]
+    if kind.endswith("array"):
+        extents[-1] = image.array_size
+    return (*extents, 1, 1)[:3]
+
+
 def copy(queue: cl.CommandQueue, target: Any, source: Any, **keywords: Any) -> cl.Event:
     """Copy between a host array and a buffer or a whole image."""
     for side in (target, source):
         if isinstance(side, cl.Image):
-            keywords |= {"origin": (0, 0), "region": (side.width, side.height)}
+            keywords |= {"origin": (0, 0, 0), "region": region_of(side)}
     event: cl.Event = cl.enqueue_copy(queue, target, source, **keywords)
     return event
 
