@@ -86,6 +86,16 @@ def memory_bound(side, targets):
     ]
 
 
+def pipelines(side, targets):
+    return [
+        blur := Row("blur", {"height": side, "width": side, "k": 7}, targets),
+        blur.ragged(side - 1, side - 189),
+        Row("blur", {"height": side, "width": side, "k": 15}, targets),
+        scan := Row("scan", {"n": side * side, "T": "float32"}, targets),
+        scan.ragged(side * side - 12345),
+    ]
+
+
 def gpu_rows():
     return [
         three := conv3d(512, 3, {COPY: 0.85, "CuPy": 6}),
@@ -107,6 +117,7 @@ def gpu_rows():
         *(images := [conv2d(8192, k, {"CuPy": 2, "cuDNN": 2}) for k in (3, 7, 11, 15)]),
         images[1].ragged(8001, 8195),
         *memory_bound(8192, {COPY: 0.9}),
+        *pipelines(8192, {COPY: 0.7}),
     ]
 
 
@@ -121,6 +132,7 @@ def cpu_rows():
         product := gemm(1024, {"CLBlast": 3, "numpy": None}),
         product.ragged(1001, 1003, 999),
         *memory_bound(4096, {"numpy": 1}),
+        *pipelines(4096, {COPY: None}),
     ]
 
 

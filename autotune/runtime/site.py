@@ -62,20 +62,16 @@ class Site:
         place_of(part).reads = place_of(memory).reads
         return part
 
-    def transfer(self, slot: Slot, target: Any, source: Any, waits: Sequence[cl.Event]) -> cl.Event:
+    def transfer(self, slot: Slot, target: Any, source: Any, waits: Sequence[cl.Event]) -> Any:
         """Copy an argument on the device."""
+        if slot.image:  # pyopencl's own copy takes only 2D and 3D images
+            place = (0, 0, 0), (0, 0, 0), region_of(source)
+            return cast(Any, cl._cl)._enqueue_copy_image(self.queue, source, target, *place, waits)
         sides = [(m.memory, m.start) if isinstance(m, Window) else (m, 0) for m in (target, source)]
-        extent: dict[str, Any] = {"byte_count": slot.nbytes}
-        extent |= {"dst_offset": sides[0][1] + slot.offset, "src_offset": sides[1][1] + slot.offset}
-        if slot.image:
-            extent = {
-                "src_origin": (0, 0, 0),
-                "dest_origin": (0, 0, 0),
-                "region": region_of(source),
-            }
+        starts = {"dst_offset": sides[0][1] + slot.offset, "src_offset": sides[1][1] + slot.offset}
         target, source = (self.as_buffer(memory) for memory, _ in sides)
-        event: cl.Event = cl.enqueue_copy(self.queue, target, source, wait_for=waits, **extent)
-        return event
+        extent: dict[str, Any] = starts | {"byte_count": slot.nbytes}
+        return cl.enqueue_copy(self.queue, target, source, wait_for=waits, **extent)
 
     def as_buffer(self, memory: Any) -> Any:
         """SVM as a buffer, which copies and fills take; any other memory as it is."""

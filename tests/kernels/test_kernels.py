@@ -9,7 +9,7 @@ import pytest
 from scipy import ndimage
 
 import autotune
-from autotune.backend.bench.program import Program, bind, check_limits
+from autotune.backend.bench.program import Program, allocate, bind, check_limits
 from autotune.backend.opencl.discover import all_devices, described
 from autotune.backend.opencl.pyopencl_driver import PyOpenCL
 from autotune.model.device import Device
@@ -31,11 +31,13 @@ def layer(volume, weights):
 
 
 ORACLES = {
+    "blur": lambda image, weights: correlate(image, np.outer(weights, weights)),
     "conv2d": correlate,
     "conv3d": correlate,
     "conv3d_layer": layer,
     "gemm": lambda a, b: np.einsum("mk,kn", a, b),
     "reduce": np.sum,
+    "scan": np.cumsum,
     "transpose": np.transpose,
     "vecadd": np.add,
 }
@@ -47,6 +49,7 @@ def sizes(names, *rows):
 
 # The first of each is ragged, and the second is a multiple of every vector width.
 SIZES = {
+    "blur": sizes("height width k", (21, 51, 3), (9, 32, 7), (1, 1, 5)),
     "conv2d": sizes("height width k", (43, 101, 3), (9, 32, 7), (3, 5, 15), (1, 1, 1)),
     "conv3d": sizes(
         "depth height width k T",
@@ -72,12 +75,15 @@ SIZES = {
         (1, 1, 1),
     ),
     "reduce": sizes("n", (5003,), (4096,), (1,)),
+    "scan": sizes("n T", (5003,), (2048, "int32"), (1,)),
     "transpose": sizes("rows columns", (37, 141), (144, 48), (1, 1)),
     "vecadd": sizes("n T", (1001, "int32"), (256,), (1,)),
 }
 
 # Code paths that a random config would seldom reach. The rest of each config is random.
 CPU_PATHS = {
+    "blur": [{"VW": 16, "COLUMNS": 16}],
+    "scan": [{"BLOCK": 1024, "of_blocks_LOCAL_X": 1}],
     "conv2d": [{"VW": 16, "UNROLL": 0}, {"VW": 8, "UNROLL": 1, "LOCAL_X": 2, "LOCAL_Y": 2}],
     "conv3d": [{"VW": 16, "UNROLL": 1}],
     "conv3d_layer": [{"VW": 16}],
@@ -87,6 +93,8 @@ CPU_PATHS = {
     "vecadd": [{"VW": 16, "STREAM": 0}, {"VW": 8, "STREAM": 1}, {"VW": 16, "STREAM": 1}],
 }
 GPU_PATHS = {
+    "blur": [{"VW": 4, "COLUMNS": 4}],
+    "scan": [{"BLOCK": 1024, "of_blocks_LOCAL_X": 32}],
     "conv2d": [{"VW": 4, "UNROLL": 0}, {"VW": 2, "WY": 4, "UNROLL": 1, "LOCAL_X": 4, "LOCAL_Y": 2}],
     "conv3d": [{"VW": 4, "UNROLL": 1, "TILE": 0}, {"TILE": 1, "LOCAL_X": 6, "LOCAL_Y": 2}],
     "conv3d_layer": [{"VW": 4, "STAGE": 4, "GROUP": 64}],
@@ -152,17 +160,18 @@ def _index(values, value):
 def run(queue, planner, size, config, inputs, skew=16):
     """Launch by hand, on host memory that is no more aligned than malloc's."""
     spec, plan, driver = planner.spec, planner.plan(size, config), PyOpenCL(queue)
-    program, (step,) = Program(driver, spec.source, plan.options), plan.steps
-    check_limits(plan, step, program.resources(step.kernel), planner.device)
+    program = Program(driver, spec.source, plan.options)
     (output,) = (slot for slot in plan.slots if slot.role == "out")
     got = np.full(output.shape, 12345, output.dtype)
     buffers = {
         name: over_host(queue, skewed(array, skew)).data
         for name, array in (inputs | {output.name: got}).items()
     }
-    kernel = program.kernel(step.kernel)
-    bind(driver, kernel, plan, step, buffers)
-    driver.launch(kernel, step.global_size, step.local_size)
+    buffers |= {slot.name: allocate(driver, slot) for slot in plan.slots if slot.role == "scratch"}
+    for step in plan.steps:
+        check_limits(plan, step, program.resources(step.kernel), planner.device)
+        bind(driver, kernel := program.kernel(step.kernel), plan, step, buffers)
+        driver.launch(kernel, step.global_size, step.local_size)
     driver.read(buffers[output.name], got)
     return spec.finish({output.name: got}, {}) if spec.finish else got
 
