@@ -12,7 +12,7 @@ from autotune import paths
 from autotune.errors import SpecError, suggest
 from autotune.model.device import Device
 from autotune.model.plan import BINARY
-from autotune.spec import fields, options, source, steps, yamlio
+from autotune.spec import dtypes, fields, options, source, steps, yamlio
 from autotune.spec.builds import with_build_params
 from autotune.spec.fields import Place
 from autotune.spec.headers import Inliner
@@ -174,6 +174,12 @@ def _spec_of(
     others = {key: read(key) for key in KEYS if key in Spec._fields and key not in derived}
     name = derived["steps"][0].kernel
     spec = Spec(name=name, where=place.where, path=None, build_params=(), **derived, **others)
+    if any(
+        arg.struct is None and not (arg.dtype in types or dtypes.parse(arg.dtype)) for arg in args
+    ):
+        from autotune.spec.structs import with_source_types
+
+        spec = with_source_types(spec, code, words)
     spec = steps.with_own_locals(spec, counters, not words.isdisjoint(LOCALS))
     spec = with_build_params(spec, code, words)
     check_fields(spec)

@@ -15,6 +15,11 @@ def without_comments(text: str) -> str:
     return _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
 
 
+def blanked(text: str) -> str:
+    """The same, with every other character in its place too."""
+    return _COMMENT.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
+
+
 def words_in(code: str) -> set[str]:
     return set(re.findall(r"[A-Za-z_]\w*", code))
 
