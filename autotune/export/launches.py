@@ -49,8 +49,9 @@ class Walk:
         spec = self._planner.spec
         stage, sizes = spec.steps[at], self._planner.recipe.steps[at]
         args, code = spec.args_of(stage), self._code
-        yield f"if ({f'autotuner_true({code(stage.when)})' if stage.when else '1'}) {{"
-        yield "    at = autotuner_next(launch, &other_launch, step, &valid);"
+        runs = f"autotuner_true({code(stage.when)}) && " if stage.when else ""
+        # The call for the first launch tests them all, so that none fails after others have run.
+        yield f"if ({runs}(at = autotuner_next(launch, step ? NULL : &other_launch, step, &valid))) {{"
         yield f"    at->kernel = {literal(stage.kernel)}, at->dimensions = {len(stage.global_size)};"
         yield f"    at->arg_count = {len(args)};"
         fields = {

@@ -114,6 +114,11 @@ def _runners_up(planner: Planner, ranking: Sequence[Config]) -> tuple[Config, ..
 def _notes(spec: Spec, found: Found) -> Iterator[str]:
     if not spec.reference:
         yield "there is no reference: the default config's output stood in for it"
+        if any(t.config == found.default and t.status == Status.WRONG for t in found.trials):
+            yield (
+                "the default config does not repeat its own output: give an array that it reads or "
+                "adds to the role inout, or write a reference"
+            )
     if found.loan.wrong_default:
         yield f"the default config {found.loan.wrong_default}"
     if not found.winner:

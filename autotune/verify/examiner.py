@@ -132,7 +132,8 @@ class Examiner:
         affordable = [size for size in wishes if sizes.elements(size) <= AFFORDABLE]
         dear = [size for size in wishes[1:] if AFFORDABLE < sizes.elements(size) <= _SIMULABLE]
         dear = sorted((size for size in dear if size != sizes.tuned), key=sizes.elements)
-        found = self._right_at([*affordable, *dear], config)
+        order = sorted([*affordable, *dear], key=lambda size: not sizes.runs_every_step(size))
+        found = self._right_at(order, config)
         steps = found.plan(config).steps if found else ()
         lone = any(not step.local_size and max(group_of(step)) == 1 for step in steps)
         return list(filter(None, [self._right_at([sizes.speck()] * lone, config), found]))
@@ -173,7 +174,11 @@ class Examiner:
     def notes(self) -> Iterator[str]:
         """What users should know of their data."""
         yield from dict.fromkeys(self.stress.too_wide.values())
-        for name, skipped in self.problem.sample.expected.untouched.items():
+        expected = self.problem.sample.expected
+        outputs = () if self._setup.planner.spec.reference else expected.values.values()
+        if outputs and all(want.size > 99 and want.min() == want.max() for want in outputs):
+            yield "the default config's output is one value all over, which checks little; mend the args"
+        for name, skipped in expected.untouched.items():
             yield f"the default config leaves {skipped.mean():.1%} of {name} unwritten"
         for arg in self._setup.planner.spec.args:
             data = self.problem.sample.inputs.get(arg.name)

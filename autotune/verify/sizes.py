@@ -110,6 +110,16 @@ class Sizes:
                 break
         return size
 
+    def runs_every_step(self, size: Size) -> bool:
+        """Of those that run at the tuned size."""
+        if not any(stage.when or stage.loops for stage in self._planner.spec.steps):
+            return True
+        plans = (self._planner.plan(each, self._config) for each in (size, self.tuned))
+        with suppress(SpecError):
+            there, here = ({step.stage for step in plan.steps} for plan in plans)
+            return there >= here
+        return False
+
     def halved(self, elements: float) -> Size:
         """The tuned size, with fewer work items first: the length of each one's loops matters."""
         spread = {n for s in self._planner.spec.steps for part in s.global_size for n in part.names}
@@ -119,7 +129,7 @@ class Sizes:
             while left and self.elements(size) > elements:
                 value = int(size[name := max(left, key=lambda name: size[name])])
                 smaller = self.near({name: value // 2}, size) if value > _SMALL else size
-                if int(smaller[name]) >= value:
+                if int(smaller[name]) >= value or not self.runs_every_step(smaller):
                     left.remove(name)
                 else:
                     size = smaller
