@@ -201,7 +201,8 @@ class Server:
             raise Failure(Status.REFUSED, "no step runs, so there is nothing to time")
         runner, start = bench.runner(build, plan), time.perf_counter()
         # Most drivers may compile inside the time of a first launch.
-        warm = self._profile.compiles_each_group or plan.local_sizes in build.warm
+        outside = self._profile.compiles_each_group and not plan.steps[1:]
+        warm = outside or plan.local_sizes in build.warm
         bench.reset(runner, request.poison)
         events = self._first_launch(runner)
         bench.inspect(runner, compare=not request.outputs)

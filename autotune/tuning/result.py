@@ -52,6 +52,8 @@ class Result:
     file: Path | None = None
     error: str | None = None
     """Why the result could not be stored."""
+    steps: tuple[str, ...] = ()
+    """The names of a pipeline's steps, in the order of each trial's `shares`."""
 
     @cached_property
     def study(self) -> optuna.Study:

@@ -150,9 +150,13 @@ def region_of(image: Any) -> Extent:
 
 def copy(queue: cl.CommandQueue, target: Any, source: Any, **keywords: Any) -> cl.Event:
     """Copy between a host array and a buffer or a whole image."""
-    for side in (target, source):
-        if isinstance(side, cl.Image):
-            keywords |= {"origin": (0, 0, 0), "region": region_of(side)}
+    inner: Any = cl._cl  # enqueue_copy refuses 1D, buffer and array images
+    ways = (target, source, inner._enqueue_write_image), (source, target, inner._enqueue_read_image)
+    for image, host, enqueue in ways:
+        if isinstance(image, cl.Image):
+            whole = (0, 0, 0), region_of(image)
+            done = enqueue(queue, image, *whole, host, 0, 0, keywords.get("wait_for"), True)
+            return cast(cl.Event, done)
     event: cl.Event = cl.enqueue_copy(queue, target, source, **keywords)
     return event
 
