@@ -78,8 +78,8 @@ class PyOpenCL:
 
     def image(self, form: ImageForm) -> Handle:
         descriptor: Any = cl.ImageDescriptor()
-        descriptor.image_type, descriptor.array_size = form.kind, form.layers
         descriptor.shape, descriptor.pitches = (form.width, form.height, form.depth), (0, 0)
+        descriptor.image_type, descriptor.array_size = form.kind, form.layers  # the shape resets it
         descriptor.num_mip_levels = descriptor.num_samples = 0
         descriptor.buffer = under = (
             self.buffer(form.nbytes) if form.kind == KINDS["buffer"] else None
