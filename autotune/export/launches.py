@@ -6,7 +6,7 @@ from autotune.export.c import Printer, literal
 from autotune.model.plan import Role
 from autotune.spec.expr import Expr
 from autotune.spec.loops import Block, InEachRound
-from autotune.spec.model import Loop
+from autotune.spec.model import Loop, Stage
 from autotune.spec.planner import Planner
 from autotune.spec.recipe import fits, nbytes, offset
 
@@ -47,30 +47,35 @@ class Walk:
 
     def _launch(self, at: int) -> Iterator[str]:
         spec = self._planner.spec
-        stage, sizes = spec.steps[at], self._planner.recipe.steps[at]
-        args, code = spec.args_of(stage), self._code
-        runs = f"autotuner_true({code(stage.when)}) && " if stage.when else ""
+        stage = spec.steps[at]
+        yield f"if ({f'autotuner_true({self._code(stage.when)})' if stage.when else 1}) {{"
         # The call for the first launch tests them all, so that none fails after others have run.
-        yield f"if ({runs}(at = autotuner_next(launch, step ? NULL : &other_launch, step, &valid))) {{"
-        yield f"    at->kernel = {literal(stage.kernel)}, at->dimensions = {len(stage.global_size)};"
-        yield f"    at->arg_count = {len(args)};"
-        fields = {
-            f"{f}[{n}]": text
-            for f, texts in sizes._asdict().items()
-            for n, text in enumerate(texts)
-        }
-        for n, arg in enumerate(args):
+        yield "    if ((at = autotuner_next(launch, step ? NULL : &other_launch, step, &valid))) {"
+        yield from (f"        {line}" for line in self._fields(at))
+        yield "    }"
+        yield from (f"    {flag} = '0';" for flag in self._flags(stage).values())
+        yield "}"
+
+    def _flags(self, stage: Stage) -> dict[str, str]:
+        """For each of its buffers, whether that has yet to be cleared."""
+        spec = self._planner.spec
+        names = {arg.name for arg in spec.buffers} & {*stage.args}
+        return {a.name: f"cleared[{at}]" for at, a in enumerate(spec.args) if a.name in names}
+
+    def _fields(self, at: int) -> Iterator[str]:
+        spec, code = self._planner.spec, self._code
+        stage, sizes = spec.steps[at], self._planner.recipe.steps[at]._asdict()
+        yield f"at->kernel = {literal(stage.kernel)}, at->dimensions = {len(stage.global_size)};"
+        yield f"at->arg_count = {len(stage.args)};"
+        fields = {f"{f}[{n}]": text for f, texts in sizes.items() for n, text in enumerate(texts)}
+        for n, arg in enumerate(spec.args_of(stage)):
             fields[f"arg_bytes[{n}]"] = nbytes(spec, arg)
             fields |= {f"arg_offset[{n}]": offset(spec, arg)} if arg.offset else {}
-            yield f"    at->arg_name[{n}] = {literal(arg.same_as or arg.name)};"
-            yield from (
-                f"    valid = valid && {code(t)} != 0;" for t in fits(spec, arg) if t != "1"
-            )
+            yield f"at->arg_name[{n}] = {literal(arg.same_as or arg.name)};"
+            yield from (f"valid = valid && {code(t)} != 0;" for t in fits(spec, arg) if t != "1")
             if arg.role == Role.SCALAR and len(arg.value) == 1 and arg.struct is None:
-                yield f"    at->arg_value[{n}] = {code(arg.value[0])};"
-            if (array := next((a for a in spec.buffers if a.name == arg.name), None)) is not None:
-                flag = f"cleared[{spec.args.index(array)}]"
-                yield f"    at->arg_cleared[{n}] = {flag} == '1', {flag} = '0';"
+                yield f"at->arg_value[{n}] = {code(arg.value[0])};"
+            if flag := self._flags(stage).get(arg.name):
+                yield f"at->arg_cleared[{n}] = {flag} == '1';"
         for field, text in fields.items():
-            yield f"    valid = valid && autotuner_size(&at->{field}, {code(text)});"
-        yield "}"
+            yield f"valid = valid && autotuner_size(&at->{field}, {code(text)});"
