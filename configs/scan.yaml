@@ -9,6 +9,8 @@ params:
   VW: [4, 8, 16]                                   # numbers in a work item's run
   BLOCK: [4096, 1024, 2048, 8192, 16384, 65536]    # numbers per work group
   LOCAL_X: [64, 1, 32, 128, 256, 512]              # each step has its own
+constraints:
+  - is_cpu or LOCAL_X >= 32
 args:
   - {name: x, role: in, dtype: T, shape: [n]}
   - {name: out, role: out, dtype: T, shape: [n]}

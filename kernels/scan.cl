@@ -69,7 +69,7 @@ __kernel void run_through(const __global NUMBER *x, __global NUMBER *out, const 
     x += get_group_id(0) * block;
     out += get_group_id(0) * block;
     const NUMBER start = get_group_id(0) ? before[get_group_id(0) - 1] : 0;
-    NUMBER run[VW], next[VW], carry = 0, lost = 0;
+    NUMBER run[VW], next[VW], carry = 0;
     load_run(next, x, item * VW, count);
     for (long first = 0; first < count; first += group * VW) {
         const long at = first + item * VW;
@@ -88,10 +88,7 @@ __kernel void run_through(const __global NUMBER *x, __global NUMBER *out, const 
             barrier(CLK_LOCAL_MEM_FENCE);
         }
         const NUMBER earlier = carry + (item ? tile[side + item - 1] : 0);
-        // Kahan's sum: a small group makes thousands of these additions.
-        const NUMBER term = tile[side + group - 1] - lost, before_term = carry;
-        carry += term;
-        lost = carry - carry == 0 ? (carry - before_term) - term : 0;  // an infinity must stay one
+        carry += tile[side + group - 1];
         barrier(CLK_LOCAL_MEM_FENCE);
 
         UNROLLED(i, VW) run[i] = start + (earlier + run[i]);

@@ -51,7 +51,7 @@ def _struct(arg: Arg, slot: Slot, value: Any, where: str) -> bytes:
     """A mapping changes the fields that it names. Padding stays as the spec has it."""
     assert arg.struct is not None
     if not isinstance(value, Mapping):
-        value = _as_mapping(as_struct(np.asarray(value).reshape(()), arg.struct)[()])
+        value = _as_mapping(as_struct(np.asarray(value), arg.struct).reshape(()))
     given = members(arg.struct, value, Place(f"{where}: {slot.name}"))
     numbers = {member: _number(v, Slot("", "", member.dtype)) for member, v in given}
     data, own = bytes(packed(arg, numbers, slot.value)), bytes(slot.value)

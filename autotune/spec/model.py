@@ -99,6 +99,7 @@ class Stage(NamedTuple):
     when: Expr | None
     loops: tuple[Loop, ...]
     """The outermost first."""
+    name: str
     own: tuple[Arg, ...] = ()
     """Its arguments that follow its counters or its local size. They are not among the spec's."""
 

@@ -132,6 +132,7 @@ class Planner:
     def clearing(self, outputs: Sequence[str]) -> Planner:
         """For a kernel that expects zeros in these outputs."""
         spec, zero = self.spec, self.expr("0")
+        outputs = [arg.name for arg in spec.arrays if arg.name in outputs]
         args = (
             a._replace(role=Role.INOUT, fill=zero) if a.name in outputs else a for a in spec.args
         )

@@ -108,7 +108,7 @@ def fits(spec: Spec, arg: Arg) -> Iterator[str]:
 
 
 def _rules_of(spec: Spec, device: Device, stage: Stage) -> Iterator[Rule]:
-    where = f" in the step {stage.kernel}" * bool(spec.steps[1:])
+    where = f" in the step {stage.name}" * bool(spec.steps[1:])
     for at, loop in enumerate(stage.loops):
         label = f"the limit of {MAX_LAUNCHES:,} rounds{where}"
         yield Rule(label, f"({loop.count.python}) <= {MAX_LAUNCHES}", stage.loops[:at])

@@ -109,7 +109,8 @@ def stage_of(draft: Draft, names: Collection[str], args: Collection[Arg]) -> Sta
     joined = " and ".join(f"({test.python})" for test in tests)
     when = Expr(joined, place.names, place.at("when").where) if tests else None
     launch = read("global"), read("local") or None, read("pad"), read("global_offset")
-    return Stage(read("kernel"), passed, *launch, draft.locals, when, tuple(loops))
+    name = draft.prefix[:-1] or read("kernel")
+    return Stage(read("kernel"), passed, *launch, draft.locals, when, tuple(loops), name)
 
 
 def _renamed(part: Expr, names: Mapping[str, str]) -> Expr:

@@ -20,6 +20,7 @@ from autotune.errors import Interrupted
 from autotune.model.failure import Failure
 from autotune.model.trial import Config, Size, Trial
 from autotune.spec.criteria import note_reads
+from autotune.spec.frontend.facts import Question
 from autotune.spec.parts import Part, split, whole
 from autotune.spec.planner import Planner
 from autotune.spec.space import default_config
@@ -87,10 +88,10 @@ def prepare(job: Job) -> Prepared:
     planner = with_required_group(first, job.planner, size)
     plan = planner.plan(size, default := default_config(planner, size))
     check_room(first, planner, size, plan)
+    first.submit(Build(first.task(planner.spec.source, plan)))
     lint(first, planner, size, default)
     parts = parts_of(planner, size, default, job.settings)
     job.tell("computing the reference", [], None)
-    first.submit(Build(first.task(planner.spec.source, plan)))
     for gpu in (each for each in job.connections if not (each.device.is_cpu or each.builds)):
         for _ in range(max(len(part.space.one_per_build(gpu.builders)) for part in parts)):
             gpu.submit(Open(), pool=Pool.BUILD)
@@ -106,7 +107,16 @@ def parts_of(planner: Planner, size: Size, default: Config, settings: Settings) 
     spec = planner.spec
     if not spec.steps[1:] or settings.storage or not isinstance(settings.strategy, str):
         return [whole(planner, size, settings.seed)]
-    macros = dict.fromkeys((stage.kernel for stage in spec.steps), spec.build_params)
+    from autotune.spec.frontend.parse import parse
+
+    options = " ".join(planner.options(size, default))
+    kernels = tuple(stage.kernel for stage in spec.steps)
+    question = Question(spec.source, options, kernels, extensions=planner.device.extensions)
+    found = parse(question).kernels
+    unknown = {*spec.build_params, *spec.defines}
+    macros = {
+        s.kernel: found[s.kernel].macros if s.kernel in found else unknown for s in spec.steps
+    }
     return split(planner, size, default, macros, settings.seed)
 
 
@@ -144,6 +154,7 @@ def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
                 cleared = examiner.unwritten_zeros(default, trials)
         what = planner.spec.name, planner.device, job.size
         result = Result(*what, *search.listed(), stopped, settings.strategy)
+        result = replace(result, steps=tuple(stage.name for stage in planner.spec.steps))
         result.notes.extend([*search.notes, *examiner.notes()])
         found = Found(job.size, default, trials, families.faulty, winner, loan, cleared, hurried)
         return (_measured(result, problem, winner, loan) if winner else result), found

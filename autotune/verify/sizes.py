@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from random import Random
 
 import numpy as np
 
 from autotune.errors import SpecError
 from autotune.model.trial import Config, Size
-from autotune.spec.expr import truth
+from autotune.spec.expr import Expr, truth
 from autotune.spec.planner import Planner
 
 _SMALL = 16
@@ -25,6 +26,14 @@ _MAX_REMAINDERS = 512
 _PAST_A_GROUP, _CORNERS = 12, 256
 _ALIGNMENTS = (0, 2, 4, 8, 16, 32, 64, 128, 255)
 _MAX_BUILDS = 8
+_IMAGE_LIMITS = {
+    "1d": (8192,),
+    "buffer": (65536,),
+    "1d_array": (256, 8192),
+    "2d": (8192, 8192),
+    "2d_array": (256, 8192, 8192),
+    "3d": (2048, 2048, 2048),
+}
 _TOTALS = [(1 << bits) * 17 // 16 for bits in range(12, 25, 2)]
 """Past the end of a 16-bit index, and of a 24-bit or a float one."""
 _LENGTHS = [(1 << bits) * 17 // 16 + 3 for bits in (8, 12, 14, 16)]
@@ -38,12 +47,21 @@ class Sizes:
         self.numbers = {name: value for name, value in tuned.items() if isinstance(value, int)}
         self._extents = [name for name, value in self.numbers.items() if value > _SMALL]
 
+    @cached_property
+    def _image_rules(self) -> list[Expr]:
+        """No image is made larger than the tuned one, and than every device with images allows."""
+        scope, rules = self._planner.scope(self.tuned, self._config), []
+        for arg in (arg for arg in self._planner.spec.args if arg.image):
+            for part, limit in zip(arg.shape, _IMAGE_LIMITS[arg.image], strict=True):
+                rules.append(self._planner.expr(f"({part.python}) <= {max(limit, part(scope))}"))
+        return rules
+
     def valid(self, size: Size, name: str, start: int, count: int = _SEARCHED) -> list[int]:
         """Which of the values of one number, from `start` up, the spec allows."""
         values = np.arange(start, start + count, dtype=float)
         scope = self._planner.scope(size, self._config) | {name: values}
         allowed = np.ones(count, bool)
-        for _, rule in self._planner.rules:
+        for rule in (*(rule for _, rule in self._planner.rules), *self._image_rules):
             if name in rule.names:
                 allowed &= truth(rule(scope))
         return [start + at for at in np.flatnonzero(allowed)[:_MAX_REMAINDERS].tolist()]
@@ -57,7 +75,9 @@ class Sizes:
         return size
 
     def allows(self, size: Size) -> bool:
-        return not self._planner.broken_rule(size, self._config)
+        scope = self._planner.scope(size, self._config)
+        fits = all(rule(scope) for rule in self._image_rules)
+        return fits and not self._planner.broken_rule(size, self._config)
 
     def elements(self, size: Size) -> float:
         """Of the largest array."""

@@ -96,6 +96,50 @@ def test_complex_bool_bfloat16_and_column_major(tmp_path, queue):
         kernel(**given | {"w": given["w"].astype("D")})
 
 
+STRUCTS = """
+typedef struct { char tag; float3 place; struct { short low, high; } span; } Point;
+typedef struct { float gain; int2 offset; char flip; long n; } Params;
+kernel void scale(global Point *y, global const Point *x, Params p) {
+    int i = get_global_id(0);
+    if (i >= p.n) return;
+    y[i].tag = x[i].tag + (BAD == 1);
+    y[i].place = x[i].place * (p.flip ? -p.gain : p.gain);
+    y[i].span.low = x[i].span.low + p.offset.x;
+    y[i].span.high = x[i].span.high + (BAD == 2 ? p.offset.x : p.offset.y);
+}"""
+
+
+def moved(x, p):
+    y = x.copy()
+    y["place"] *= -p.gain if p["flip"] else p.gain
+    y["span"]["low"] += np.int16(p.offset[0])
+    y["span"]["high"] += np.int16(p.offset[1])
+    return y
+
+
+def test_structs_by_value_and_in_arrays(tmp_path, queue):
+    params = scalar("p", {"gain": 2.0, "offset": [1, 2], "n": "n", "flip": False}, "Params")
+    keys = {"args": [array("y", "out", "Point"), array("x", "in", "Point"), params]}
+    keys |= {"takes": "x, p", "returns": "moved(x, p)", "source": STRUCTS}
+    python = "from tests.tuning.test_kinds import moved"
+    spec, _ = tuned(tmp_path, ["y.tag[", "y.span.high["], python=python, **keys)
+
+    kernel, layouts = autotune.load(spec, queue), [arg.struct for arg in read_spec(spec).args]
+    x, p = np.zeros(11, layouts[1]), np.rec.array(np.zeros(1, layouts[2]))[0]
+    x["place"], x["span"]["high"] = RNG.random((11, 3)), np.arange(11)
+    p.gain, p.offset, p.n = 2, (1, 2), 11
+    assert (kernel(x=x) == moved(x, p)).all() and kernel.tuned.scalars == ("p",)
+    p.gain, p.flip = 0.5, True
+    assert (kernel(x=x, p={"gain": 0.5, "flip": True}) == moved(x, p)).all()
+    assert (kernel(x=cla.to_device(queue, x), p=p).get() == moved(x, p)).all()
+    with pytest.raises(CallError, match=r"p\.n follows from the spec, and must be 11"):
+        kernel(x=x, p={"n": 5})
+    with pytest.raises(CallError, match="no field 'gian'; did you mean 'gain'"):
+        kernel(x=x, p={"gian": 5})
+    with pytest.raises(CallError, match="but the kernel's Point is"):
+        kernel(x=np.zeros(11, [("tag", "i1"), ("place", "f4", 3)]))
+
+
 PLACES = """
 kernel void scale(global float *y, global const float *again, global const float *x, int skip,
                   global const float *table, global const float *upper, global const float *bias,

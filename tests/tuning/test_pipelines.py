@@ -80,7 +80,7 @@ def test_a_sort_is_tuned_loaded_traced_and_reported(tmp_path, queue):
     assert [*result.best.config] == ["BAD", "start_LOCAL_X", "swap_LOCAL_X", "end_LOCAL_X"]
     assert all((trial.status == "correct") != trial.config["BAD"] for trial in result.trials)
     assert all(len(t.shares) == 3 and t.shares[1] > t.shares[0] for t in result.trials if t.time_ms)
-    assert len(result.trials) < 2 * 3**3 / 3 and result.lend
+    assert len(result.trials) <= 3 + 2 * 3 + 3 and result.lend
 
     kernel, path = autotune.load(spec, queue), tmp_path / "trace.json"
     for n in (256, 1, 1024, 1024):
