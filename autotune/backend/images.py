@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autotune.model.plan import IMAGE_RANKS, Role, Slot
+from autotune.model.plan import CHANNELS, IMAGE_RANKS, Role, Slot
 
 KINDS = {
     "2d": 0x10F1,
@@ -14,8 +14,8 @@ KINDS = {
     "1d_array": 0x10F5,
     "buffer": 0x10F6,
 }
-ORDERS = {1: 0x10B0, 2: 0x10B2, 4: 0x10B5}
-"""R, RG and RGBA, by the number of channels."""
+ORDERS = {CHANNELS[name][1]: CHANNELS[name][0] for name in ("r", "rg", "rgba")}
+"""The usual ones, by the number of channels."""
 CHANNEL_TYPES = {
     ("int8", True): 0x10D0,
     ("int16", True): 0x10D1,
@@ -59,8 +59,9 @@ def form_of(slot: Slot) -> ImageForm:
     """Its pixels lie in memory as an array of the slot's type and shape does."""
     rank, layered = IMAGE_RANKS[slot.image], slot.image.endswith("array")
     width, height, depth = (*slot.shape[layered:rank][::-1], 0, 0)[:3]
-    channels = int(np.prod(slot.shape[rank:]))
-    format_ = ORDERS[channels], CHANNEL_TYPES[slot.dtype, slot.normalized]
+    count = int(np.prod(slot.shape[rank:]))
+    order = CHANNELS[slot.channels][0] if slot.channels else ORDERS[count]
+    format_ = order, CHANNEL_TYPES[slot.dtype, slot.normalized]
     extents = width, height, depth, slot.shape[0] * layered
     flags = _ACCESS.get(slot.role, READ_WRITE)
     return ImageForm(flags, KINDS[slot.image], *format_, *extents, slot.nbytes)

@@ -27,6 +27,22 @@ OUTPUTS = (Role.OUT, Role.INOUT)
 ARRAYS = (Role.IN, Role.OUT, Role.INOUT)
 IMAGE_RANKS = {"1d": 1, "buffer": 1, "1d_array": 2, "2d": 2, "2d_array": 3, "3d": 3}
 """The kinds of image, and the axes of each before that of the channels."""
+CHANNELS = {
+    "r": (0x10B0, 1),
+    "a": (0x10B1, 1),
+    "rg": (0x10B2, 2),
+    "ra": (0x10B3, 2),
+    "rgba": (0x10B5, 4),
+    "bgra": (0x10B6, 4),
+    "argb": (0x10B7, 4),
+    "intensity": (0x10B8, 1),
+    "luminance": (0x10B9, 1),
+    "depth": (0x10BD, 1),
+    "srgba": (0x10C1, 4),
+    "sbgra": (0x10C2, 4),
+    "abgr": (0x10C3, 4),
+}
+"""An image's orders of channels: OpenCL's number for each, and how many channels it has."""
 BATCH_SIZE = "ARM_BATCH_SIZE"
 ARM_REGISTERS = "-fregister-allocation"
 BINARY = "#error This is a program binary, in hexadecimal.\n"
@@ -53,6 +69,8 @@ class Slot(NamedTuple):
     """The bytes before an array in the buffer that the kernel gets, or before an alias in its array."""
     element: str = ""
     """The type that `dtype` stands for, if OpenCL C lacks it: complex64, complex128, bool, bfloat16."""
+    channels: str = ""
+    """One of `CHANNELS`. By default an image has the first so many of r, g, b and a."""
 
     @property
     def nbytes(self) -> int:

@@ -8,7 +8,7 @@ import pyopencl as cl
 from autotune.backend import images
 from autotune.backend.opencl.pyopencl_driver import region_of
 from autotune.errors import CallError
-from autotune.model.plan import IMAGE_RANKS, Slot
+from autotune.model.plan import CHANNELS, IMAGE_RANKS, Slot
 from autotune.spec.infer import Layout, layout_of
 from autotune.spec.model import Arg
 from autotune.spec.views import same_struct
@@ -69,6 +69,8 @@ def _image_layout(arg: Arg, image: Any, where: str) -> Layout:
     if image.type != images.KINDS[arg.image] or not dtype or normalized != arg.normalized:
         wanted = f"{'normalised ' * arg.normalized}{arg.dtype}"
         raise CallError(f"{where} must be an image of the kind '{arg.image}' with {wanted} pixels")
+    if arg.channels and image.format.channel_order != CHANNELS[arg.channels][0]:
+        raise CallError(f"{where} must be an image with the channels {arg.channels}")
     lanes, extents = image.format.channel_count, region_of(image)[: IMAGE_RANKS[arg.image]]
     return (*extents[::-1], *[lanes] * (lanes > 1)), np.dtype(dtype)
 

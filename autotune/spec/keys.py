@@ -8,7 +8,7 @@ from typing import Any
 
 from autotune.errors import suggest
 from autotune.model.device import HINT_LEVELS
-from autotune.model.plan import ARRAYS, BATCH_SIZE, IMAGE_RANKS, Role
+from autotune.model.plan import ARRAYS, BATCH_SIZE, CHANNELS, IMAGE_RANKS, Role
 from autotune.model.trial import Size, Value, key_of
 from autotune.spec import dtypes, fields, members, yamlio
 from autotune.spec.expr import Expr
@@ -156,6 +156,7 @@ ARG_KEYS = {
     "bytes": _hexadecimal.means("A value of any type, as it lies in memory."),
     "image": _image.means("The kind of image. With true, its shape tells."),
     "normalized": fields.flag.means("The kernel sees the image's integers as fractions."),
+    "channels": choice(CHANNELS).means("The order of an image's channels in memory."),
     "sampler": _sampler.means("How a sampler reads images."),
     "order": choice(("c", "f")).means("f for a column-major array."),
     "offset": expression.means("Elements before the array in its buffer; or before an alias."),
@@ -167,8 +168,8 @@ ARG_KEYS = {
 """Each is read into the field of `Arg` that has its name."""
 _ARG = record(ARG_KEYS, ["name"])
 _MAY_HAVE: dict[str, tuple[str, ...]] = {
-    Role.OUT: ("image", "normalized", "order", "offset"),
-    Role.SCRATCH: ("image", "normalized", "fill"),
+    Role.OUT: ("image", "normalized", "channels", "order", "offset"),
+    Role.SCRATCH: ("image", "normalized", "channels", "fill"),
     Role.LOCAL: (),
 }
 
@@ -205,8 +206,10 @@ def _arg(data: Any, place: Place) -> Arg:
         raise place.error(f"keep only one of {', '.join(_DATA_KEYS)}")
     if role == Role.SCRATCH and arg.fill and (arg.image or arg.fill.names or arg.fill({})):
         raise place.at("fill").error("scratch can only be a buffer that is filled with 0")
-    if arg.normalized and not arg.image:
-        raise place.at("normalized").error("is for an image; add 'image: true'")
+    if (arg.normalized or arg.channels) and not arg.image:
+        raise place.at("normalized" if arg.normalized else "channels").error(
+            "is for an image; add 'image: true'"
+        )
     return _as_image(arg, place) if arg.image else arg
 
 
@@ -237,6 +240,10 @@ def _as_image(arg: Arg, place: Place) -> Arg:
         dtype, lanes = dtypes.parse(choice_) or ("float32", 1)
         if lanes not in (1, 2, 4) or dtype in dtypes.STORED_AS or dtype.endswith("64"):
             raise place.error("an image has 1, 2 or 4 channels of up to 32 bits")
+        if arg.channels and lanes != (count := CHANNELS[arg.channels][1]):
+            raise place.at("channels").error(
+                f"{arg.channels} has {count}; give dtype as many lanes"
+            )
         if arg.normalized and not re.fullmatch(r"u?int(8|16)", dtype):
             raise place.at("normalized").error("is for integers of 8 or 16 bits; remove it")
     return arg._replace(image=kind)
@@ -293,6 +300,7 @@ KEYS = {
     "types": named(several(_dtype, 1, MAX_VALUES)).means("Type variables and their choices."),
     "inputs": _function.means("file.py:function that makes inputs."),
     "finish": _function.means("file.py:function, a host step before the comparison."),
+    "recorded": fields.flag.means("The inputs and the reference replay a recording."),
     "tolerance": record({"rtol": _tolerance, "atol": _tolerance}).means("In place of the default."),
     "flops": several(expression, 0, 1).means("Floating-point operations per launch."),
     "bytes": several(expression, 0, 1).means("Bytes moved per launch."),

@@ -41,6 +41,7 @@ class Arg(NamedTuple):
     fill: Expr | None = None
     file: Path | None = None
     normalized: bool = False
+    channels: str = ""
     order: str = "c"
     offset: Expr | None = None
     """In elements."""
@@ -136,6 +137,8 @@ class Spec(NamedTuple):
     flops: Expr | None
     bytes_moved: Expr | None
     hints: dict[str, str]
+    recorded: bool
+    """Whether the inputs and the reference hold only for its own sizes and scalars."""
     flags: frozenset[str] = frozenset()
     """The params whose values are compiler flags rather than values of a macro."""
     variables: frozenset[str] = frozenset()

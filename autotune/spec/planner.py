@@ -252,9 +252,8 @@ class Planner:
         shape = (shape[::-1] if arg.order == "f" else shape) + stored
         value = 0 if arg.role == Role.SCRATCH and arg.fill else arg.same_as or arg.sampler
         before = int(self.expr(offset(spec, arg))(scope)) if arg.offset else 0
-        return Slot(
-            arg.name, arg.role, dtype, shape, value, arg.image, arg.normalized, before, element
-        )
+        layout = arg.image, arg.normalized, before, element, arg.channels
+        return Slot(arg.name, arg.role, dtype, shape, value, *layout)
 
     def _value(self, arg: Arg, typed: Size, scope: Scope) -> Any:
         (name, used), (dtype, lanes) = arg.element_at(typed), arg.type_at(typed)

@@ -52,6 +52,8 @@ def make_problem(
 ) -> Problem:
     """`config` is any valid one. `resident` is for many trials: they are compared on the device."""
     began, planner = time.monotonic(), setup.planner
+    if (spec := planner.spec).recorded and (size not in spec.sizes or data.scalars):
+        raise SpecError(f"{spec.where}: is recorded, so it can be checked only as it is written")
     plan = _with_scalars(planner.plan(size, config), data.scalars)
     check_room(setup.connection, planner, size, plan)
     reference = Reference(setup, size, data.unusual, partial(_default_outputs, setup, size))

@@ -97,7 +97,14 @@ class Reference:
         return expected
 
     def rerun(self, expired: Expired) -> Callable[[Arrays, Slots], Arrays]:
-        return lambda inputs, slots: self.expect(inputs, slots, expired).values
+        """For other inputs, of which a recording says nothing."""
+
+        def values(inputs: Arrays, slots: Slots) -> Arrays:
+            if self.spec.recorded:
+                raise SpecError(f"{self.spec.where}: is recorded")
+            return self.expect(inputs, slots, expired).values
+
+        return values
 
     def _add(
         self, expected: Expected, name: str, value: Array, outputs: dict[str, Slot], where: str

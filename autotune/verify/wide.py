@@ -223,6 +223,8 @@ def _random(problem: Problem, kinds: str) -> dict[str, list[float]]:
 
 def variants(problem: Problem, few: bool = False) -> Iterator[Variant]:
     """None goes against what the spec says of its data. `few` is one of each sort."""
+    if problem.planner.spec.recorded:
+        return
     for kinds, draws in ("f", _FLOATS), ("iu", _INTEGERS), ("V", _STRUCTS), ("b", _BOOLS):
         arrays = _random(problem, kinds)
         free = [name for name, bounds in arrays.items() if not bounds]
@@ -246,6 +248,8 @@ def variants(problem: Problem, few: bool = False) -> Iterator[Variant]:
 def flat(problem: Problem) -> Iterator[Variant]:
     """One value all over, for the real size: that is where a narrow counter or sum overflows."""
     inputs, integers = problem.sample.inputs, _random(problem, "iu")
+    if problem.planner.spec.recorded:
+        return
     if integers or any(
         "int" in slot.dtype for slot in problem.sample.slots if slot.role in OUTPUTS
     ):

@@ -270,6 +270,7 @@ def test_without_a_reference_the_default_config_stands_in(tmp_path, queue):
         (array("a", "in", image="3d"), "this image has 3 axes"),
         (array("a", "in", "double", image=True), "channels of up to 32 bits"),
         (array("a", "in", image=True, normalized=True), "integers of 8 or 16 bits"),
+        (array("a", "in", image=True, channels="bgra"), "bgra has 4"),
         (array("a", "in", order="z"), "order: 'z' is unknown"),
         (array("a", "scratch", fill=1), "filled with 0"),
         (scalar("a", [1, 2, 3], "complex64"), "give 2 value"),
