@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import threading
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
@@ -14,13 +15,17 @@ from typing import Any, NamedTuple
 from autotune.backend import launchers
 from autotune.backend.link import Link
 from autotune.backend.protocol import Item, ListDevices, Open, Reply, Request, Task
+from autotune.backend.relay import adb
 from autotune.clock import Expired
 from autotune.errors import DeviceError, Interrupted
 from autotune.model.device import Device, Kind
 from autotune.model.failure import Failure
 from autotune.model.plan import Plan
+from autotune.model.thermal import Heat, Reading
 
 _MAX_BUILDERS = 14
+_MAX_RELAYED_BUILDERS = 3
+"""More would heat a phone, and half of its cores are slow."""
 _BUILDER_BYTES = 1 << 30
 _numbers = itertools.count()
 
@@ -64,7 +69,20 @@ class Connection(AbstractContextManager["Connection"]):
         """A GPU leaves two cores to the command and the launches; a CPU builds only when idle."""
         cores = self.machine.cores
         spare = cores if self.device.is_cpu or cores <= 2 else cores - 2
-        return max(1, min(spare, self.machine.memory // _BUILDER_BYTES, _MAX_BUILDERS))
+        most = _MAX_RELAYED_BUILDERS if self.machine.relayed else _MAX_BUILDERS
+        return max(1, min(spare, self.machine.memory // _BUILDER_BYTES, most))
+
+    def sense(self) -> Reading | None:
+        """How hot it is now. None unless it is behind a relay."""
+        return self.result(self._link.sense()) if self.machine.relayed else None
+
+    def heat_since(self, began: float) -> Heat | None:
+        """`began` is by `time.monotonic`."""
+        if not (self.machine.relayed and (readings := list(self._link.readings))):
+            return None
+        first = max(0, sum(at <= began for at, _ in readings) - 1)
+        since = [(max(0.0, at - began), reading) for at, reading in readings[first:]]
+        return Heat.of(since, time.monotonic() - began)
 
     def begin(self, hints: Mapping[str, str], timeout: float | None = None) -> None:
         """For a new spec: its context hints, and the deadline of a launch if the user gave one."""
@@ -157,6 +175,8 @@ class Connection(AbstractContextManager["Connection"]):
 
 
 def _mend(link: Link) -> str:
+    if (link.remote or "").startswith(adb.SCHEME):
+        return "use a phone whose maker ships an OpenCL driver, as none can be added to one"
     return f"install your GPU's driver, or for the CPU {link.machine.advice}"
 
 
@@ -235,6 +255,8 @@ def connect_all(
     places: Collection[str | None] = dict.fromkeys(remotes) or [None]
     with ExitStack() as stack:
         for remote, wanted in itertools.product(places, devices or [None]):
+            if remote and remote.startswith(adb.SCHEME):  # one phone may be named in two ways
+                remote = launchers.to(remote).remote
             taken = [index for place, index in found if place == remote]
             connection = stack.enter_context(connect(wanted, remote, python, taken))
             found.setdefault((remote, connection.index), connection)

@@ -31,8 +31,8 @@ class Deadline:
         """Without a file of `SIZE` bytes, only a fork can share it."""
         self._shared = memoryview(mmap.mmap(file, SIZE)).cast("d")
 
-    def arm(self, phase: Phase, seconds: float) -> None:
-        self._shared[0] = time.monotonic() + seconds
+    def arm(self, phase: Phase, seconds: float, slack: float = 0.0) -> None:
+        self._shared[0] = time.monotonic() + seconds + slack
         self._shared[1], self._shared[2] = seconds, _PHASES.index(phase)
 
     @property
@@ -40,6 +40,8 @@ class Deadline:
         return _PHASES[int(self._shared[2])]
 
     def missed(self) -> str | None:
-        if time.monotonic() <= self._shared[0]:
-            return None
+        return None if time.monotonic() <= self._shared[0] else self.overrun
+
+    @property
+    def overrun(self) -> str:
         return f"{self.phase.words} took longer than {self._shared[1]:.3g} s"

@@ -6,6 +6,7 @@ serve them. A handle is released when Python drops it.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from autotune.backend.codes import explain
@@ -22,7 +23,7 @@ Bytes = Any
 class DriverError(AutotuneError):
     def __init__(self, routine: str, code: int) -> None:
         super().__init__(f"{routine}: {explain(code)}")
-        self.code = code
+        self.routine, self.code = routine, code
 
 
 class Resources(NamedTuple):
@@ -43,6 +44,8 @@ class Driver(Protocol):
     """
 
     device: Device
+    latency_ms: float
+    """What it costs to wait for an answer, if the device is behind a relay. Otherwise 0."""
 
     def program(self, source: str | bytes) -> Handle: ...
     def build(self, program: Handle, options: str) -> None: ...
@@ -73,3 +76,6 @@ class Driver(Protocol):
     def status(self, event: Handle) -> int: ...
     def stamps(self, event: Handle) -> tuple[int, ...]:
         """When it was queued, submitted, started and ended, in the device's nanoseconds."""
+
+    def now(self) -> Callable[[], int]:
+        """The nanoseconds on the device's machine when it gets here. Reading them may wait."""

@@ -1,4 +1,4 @@
-"""The commands that start an agent, here or on a board."""
+"""The commands that start an agent, here or on a board. A phone's agent runs here."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ import sys
 from typing import IO, NamedTuple
 
 from autotune import paths
+from autotune.backend.relay import adb
 from autotune.errors import SpecError
 
 _IGNORING_CTRL_C = ("/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh")
 _ONE_THREAD = "import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'"  # the agent forks
 _BOOT = "import sys; exec(sys.stdin.readline())"
-_SENT = ("errors.py", "model/*.py", "backend/**/*.py")
+_SENT = ("errors.py", "native.py", "paths.py", "model/*.py", "backend/**/*.py")
 
 # Runs on the board, and imports the modules in SOURCES without writing them anywhere.
 _IMPORTER = """
@@ -37,6 +38,10 @@ class Launcher(NamedTuple):
     prelude: str
     """Python that makes the agent's modules importable where the command runs."""
     remote: str | None = None
+    relay_by: tuple[str, ...] | None = None
+    """For an agent that runs here: the ssh command to its relays, or nothing for adb."""
+    otherwise: Launcher | None = None
+    """For a board whose Python turns out to be missing, or to lack something."""
 
     def start(self, errors: IO[bytes]) -> subprocess.Popen[bytes]:
         """Out of Ctrl-C's reach, as the workers are needed to check the best so far."""
@@ -49,11 +54,15 @@ class Launcher(NamedTuple):
     @property
     def script(self) -> bytes:
         """What the command reads first."""
-        agent = "from autotune.backend.agent import main; main(prelude)"
+        relay = () if self.relay_by is None else (self.remote, self.relay_by)
+        agent = f"from autotune.backend.agent import main; main(prelude, *{relay!a})"
         return f"prelude = {self.prelude!a}; exec(prelude); {agent}\n".encode()
 
 
 def to(remote: str | None, python: str = "python3") -> Launcher:
+    if remote and remote.startswith(adb.SCHEME):  # named for good, so no other can take its place
+        serial = adb.ready(remote.removeprefix(adb.SCHEME))
+        return to(None)._replace(remote=adb.SCHEME + serial, relay_by=())
     if remote:
         return _over_ssh(remote, python)
     return Launcher((sys.executable, "-P", "-c", _BOOT), f"{_ONE_THREAD}\n{paths.import_prelude()}")
@@ -61,7 +70,9 @@ def to(remote: str | None, python: str = "python3") -> Launcher:
 
 def _over_ssh(remote: str, python: str) -> Launcher:
     if not re.fullmatch(r"[^\s-]\S*", remote):
-        raise SpecError(f"--remote: '{remote}' is not a host; write user@board or an ssh alias")
+        raise SpecError(
+            f"--remote: '{remote}' is not a host; write user@board, an ssh alias, or adb://"
+        )
     sources = {"autotune": ""}
     for path in (path for pattern in _SENT for path in paths.PACKAGE.glob(pattern)):
         name = ".".join(path.relative_to(paths.PACKAGE.parent).with_suffix("").parts)
@@ -79,5 +90,8 @@ def _over_ssh(remote: str, python: str) -> Launcher:
         "ConnectTimeout=15",
     )
     # -k keeps GSSAPI credentials here. An ssh built without GSSAPI complains of the long form.
-    ssh = ("ssh", "-T", "-k", *(f"-o{setting}" for setting in settings), "--", remote)
-    return Launcher((*ssh, f"{program} -c '{_BOOT}'"), prelude, remote)
+    ssh = "ssh", "-T", "-k", *(f"-o{setting}" for setting in settings)
+    # Each worker logs in for its own relay, where no prompt could be answered.
+    relayed = to(None)._replace(remote=remote, relay_by=(*ssh, "-oBatchMode=yes", "--", remote))
+    command = *ssh, "--", remote, f"{program} -c '{_BOOT}'"
+    return Launcher(command, prelude, remote, None, relayed if python == "python3" else None)

@@ -21,11 +21,16 @@ from autotune.backend.protocol import Check, Item, Machine, Request, decoder, re
 from autotune.backend.wire import Header, Op
 from autotune.errors import DeviceError, InternalError, Interrupted
 from autotune.model.failure import Failure, Status
+from autotune.model.thermal import Reading
 
 RECONNECT_S = 600.0
-_MAX_BANNER = 1 << 16
-_NEEDS = "must work, and its Python (see --remote-python) must have numpy and pyopencl"
+_SSH_FAILED = 255
+_NEEDS = "must work, and a Python that --remote-python names must have numpy and pyopencl"
 log = logging.getLogger("autotune")
+
+
+class Sense(Request[Reading]):
+    """For the agent itself."""
 
 
 @dataclass(eq=False)
@@ -45,7 +50,15 @@ class Link:
         self._sending = threading.Lock()
         self._closed = threading.Event()
         self._broken: Exception | None = None
-        self._connect()
+        self.readings: list[tuple[float, Reading]] = []
+        """Each change in a phone's temperature, with its time."""
+        try:
+            self._connect()
+        except DeviceError:
+            if not launcher.otherwise or self._process.returncode == _SSH_FAILED:
+                raise
+            self._launcher = launcher.otherwise
+            self._connect()
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
@@ -58,21 +71,18 @@ class Link:
             wire.widen(self._out.fileno()), wire.widen(self._in.fileno())
             try:
                 wire.write(self._out.fileno(), memoryview(self._launcher.script))
-                heard = b""
-                while not heard.endswith(wire.GREETING):  # a login script may print first
-                    if not (byte := self._in.read(1)) or len(heard) > _MAX_BANNER:
-                        raise EOFError
-                    heard += byte
+                if not wire.skip_to(self._in, wire.GREETING):
+                    raise EOFError
                 hello = wire.receive(self._in.fileno())[0]
             except (EOFError, OSError):
                 self._hang_up()
-                errors.seek(0)
-                lines = errors.read(_MAX_BANNER).decode(errors="replace").strip().splitlines()
-                cause = lines[-1] if lines else "it ended without a word"
-                message = f"cannot start a worker: {cause}"
-                if self.remote:
+                message = f"cannot start a worker: {wire.last_words(errors)}"
+                if self.remote and self._launcher.relay_by is None:
                     message = f"{self.remote}: {message}\n`ssh {self.remote}` {_NEEDS}"
                 raise DeviceError(message) from None
+        if "error" in hello:
+            self._hang_up()
+            raise DeviceError(str(hello["error"]))
         if (version := hello.get("version")) != protocol.VERSION:
             self._hang_up()
             raise DeviceError(f"the worker speaks protocol {version}; reinstall autotune")
@@ -97,6 +107,10 @@ class Link:
             self._pending[pending.header["id"]] = pending
             self._send(pending.header, items)
         return pending.future
+
+    def sense(self) -> Future[Reading]:
+        """A new reading, from behind a relay."""
+        return self.request(Sense(), {"op": Op.SENSE, "pool": "", "width": 0, "needs": []}, ())
 
     def _send(self, header: Header, items: Sequence[Item] = ()) -> None:
         with suppress(OSError, ValueError):  # the reader will notice too, and send it again
@@ -143,6 +157,9 @@ class Link:
         if "bug" in reply:
             raise InternalError(f"in a worker:\n{reply['bug']}")
         try:
+            if "thermal" in reply and self.machine.relayed:
+                self._note(decoder(Reading)(reply["thermal"]))
+                return
             if not (pending := self._pending.get(reply["id"])):
                 return
             failed = "failure" in reply
@@ -153,6 +170,13 @@ class Link:
             raise InternalError(f"a worker's reply breaks the protocol: {error!r}") from error
         if self._pending.pop(reply["id"], None):
             (pending.future.set_exception if failed else pending.future.set_result)(value)
+
+    def _note(self, reading: Reading) -> None:
+        last = self.readings[-1][1] if self.readings else None
+        if reading.throttled and not (last and last.throttled):
+            log.warning("%s is hot (%s); waiting for it to cool", self.remote, reading)
+        if reading != last:
+            self.readings.append((time.monotonic(), reading))
 
     def _reconnect(self) -> None:
         boot, give_up = self.machine.boot, time.monotonic() + RECONNECT_S * bool(self.remote)

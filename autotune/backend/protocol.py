@@ -15,7 +15,7 @@ from autotune.backend.driver import Resources
 from autotune.model.device import Device
 from autotune.model.plan import Plan
 
-VERSION = 3
+VERSION = 4
 Reply = TypeVar("Reply")
 
 
@@ -28,6 +28,8 @@ class Machine(NamedTuple):
     """Changes with each reboot."""
     advice: str
     """How to install a runtime there."""
+    relayed: bool = False
+    """Whether the agent is here, and reaches it through a relay."""
 
 
 class Item(NamedTuple):

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum, auto
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ Message = tuple[Header, list[Any]]
 GREETING = b"\nautotune agent ready\n"
 MAX_HEADER = 64 << 20
 MAX_BLOB = 1 << 36
+_MAX_BANNER = 1 << 16
 
 
 class Op(StrEnum):
@@ -26,6 +27,9 @@ class Op(StrEnum):
     PUT = auto()
     DROP = auto()
     STOP = auto()
+    SENSE = auto()
+    NEWS = auto()
+    """From the agent's own watch on a phone, for the command."""
     QUIT = auto()
 
 
@@ -44,6 +48,23 @@ def widen(pipe: int) -> int:
 
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
     return pipe
+
+
+def skip_to(stream: IO[bytes], greeting: bytes) -> bytes:
+    """A login script may print first. Gives all up to the greeting's end, or nothing if none comes."""
+    heard = bytearray()
+    while not heard.endswith(greeting):
+        if not (byte := stream.read(1)) or len(heard) > _MAX_BANNER:
+            return b""
+        heard += byte
+    return bytes(heard)
+
+
+def last_words(errors: IO[bytes]) -> str:
+    """Of a process that wrote its errors to this file."""
+    errors.seek(0)
+    lines = errors.read(_MAX_BANNER).decode(errors="replace").strip().splitlines()
+    return lines[-1][:1000] if lines else "it ended without a word"
 
 
 def send(fd: int, header: Header, blobs: Sequence[Any] = ()) -> None:

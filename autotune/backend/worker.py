@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import time
 import traceback
 from collections import OrderedDict
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial, singledispatchmethod
 from statistics import median
 from typing import Any
@@ -19,13 +19,15 @@ from autotune.backend.bench.arrays import Data, Plain
 from autotune.backend.bench.program import Program
 from autotune.backend.bench.runner import Runner, finish
 from autotune.backend.bench.scan import Scanner
-from autotune.backend.bench.stopwatch import Stopwatch
+from autotune.backend.bench.stopwatch import Side, Stopwatch
+from autotune.backend.bench.turns import Turns
 from autotune.backend.bench.workbench import Workbench
 from autotune.backend.deadline import Deadline, Phase
 from autotune.backend.driver import Driver, DriverError, Handle
-from autotune.backend.opencl import pocl
-from autotune.backend.opencl.discover import all_devices, described
-from autotune.backend.opencl.pyopencl_driver import open_driver
+from autotune.backend.host import Host, OwnHost
+from autotune.backend.relay.host import RelayHost
+from autotune.backend.relay.keeper import Place
+from autotune.backend.relay.session import LinkLost, RelayDied
 from autotune.backend.wire import Header, Message, Op
 from autotune.errors import DeviceError
 from autotune.model.failure import Failure, Status
@@ -39,23 +41,24 @@ _RUNNING = 1
 def serve(requests: int, replies: int, store: dict[str, Message], deadline: Deadline) -> None:
     @lru_cache(1)
     def server(index: int, **hints: str) -> Server:
-        return Server(open_driver(all_devices()[index], hints), store, deadline)
+        assert host
+        return Server(host, host.open(index, hints), store)
 
+    host: Host | None = None
     while True:
         header, blobs = wire.receive(requests)
         if header["op"] == Op.PUT:
             store[header["key"]] = header, blobs
             continue
         try:
-            for name, text in header["env"].items():
-                os.environ.update({name: text}) if text else os.environ.pop(name, None)
-            if header["times"]:
-                pocl.pin_threads()
             for key in header["dropped"]:
                 store.pop(key, None)
+            if place := not host and header["place"]:
+                host = RelayHost(p.decoder(Place)(place), store, deadline)
+            (host := host or OwnHost(deadline)).begin(header)
             request = p.decoder(p.REQUESTS[header["op"]])(header["request"])
             if isinstance(request, p.ListDevices):
-                wire.send(replies, {"reply": list(map(described, all_devices()))})
+                wire.send(replies, {"reply": host.devices()})
             else:
                 opened = server(header["device"], **header["hints"])
                 wire.send(replies, *opened.answer(request, header))
@@ -65,6 +68,10 @@ def serve(requests: int, replies: int, store: dict[str, Message], deadline: Dead
             # After an error that nobody foresaw, the context may be poisoned.
             crash = Failure(Status.CRASH, str(problem) or "out of memory", fatal=True)
             wire.send(replies, {"failure": vars(crash)})
+        except RelayDied as death:
+            wire.send(replies, {"died": death.end, "late": death.late})
+        except LinkLost:
+            wire.send(replies, {"lost": True})
         except Exception:
             wire.send(replies, {"bug": traceback.format_exc()})
 
@@ -72,8 +79,8 @@ def serve(requests: int, replies: int, store: dict[str, Message], deadline: Dead
 class Server:
     """Answers requests for one open device."""
 
-    def __init__(self, driver: Driver, store: dict[str, Message], deadline: Deadline) -> None:
-        self._driver, self._store, self._deadline = driver, store, deadline
+    def __init__(self, host: Host, driver: Driver, store: dict[str, Message]) -> None:
+        self._host, self._driver, self._store = host, driver, store
         self._profile = driver.device.profile
         self._stopwatch = Stopwatch(driver, partial(self._arm, Phase.LAUNCH))
         self._builds: OrderedDict[str, Program] = OrderedDict()
@@ -95,7 +102,7 @@ class Server:
         return reply, self._blobs
 
     def _arm(self, phase: Phase, extra: float = 0.0) -> None:
-        self._deadline.arm(phase, self._header["deadlines"][phase.limit] + extra)
+        self._host.arm(phase, self._header["deadlines"][phase.limit] + extra)
 
     def _build(self, task: p.Task) -> Program:
         if task.build not in self._builds:
@@ -171,7 +178,7 @@ class Server:
     @_answer.register
     def _ceilings(self, request: p.MeasureCeilings) -> ceilings.Ceilings:
         self._arm(Phase.BUILD)
-        return ceilings.measure(self._driver, self._stopwatch, request.full)
+        return ceilings.measure(self._driver, self._stopwatch, request.full, self._host.clock_mhz)
 
     @_answer.register
     def _make(self, request: p.Build) -> p.Built:
@@ -210,28 +217,39 @@ class Server:
             self._blobs = [array.read() for array in runner.arrays if array.slot.role in OUTPUTS]
         time_ms, shares = None, list[float]()
         if request.timed:
-            first = self._stopwatch.span_ms(events) if warm and self._stopwatch.honest else 0.0
-            time_ms = self._time(runner, first, request.anchor)
+            cold = self._stopwatch.span_ms(events) if self._stopwatch.honest else 0.0
+            time_ms = self._time(runner, cold * warm, cold, request.anchor)
             shares = self._stopwatch.stage_shares(runner) if plan.steps[1:] else []
         spills = [build.resources(kernel).spill_bytes for kernel in plan.kernels]
         spilled = None if None in spills else sum(filter(None, spills))
         spent = (time.perf_counter() - start) * 1e3
         return p.Checked(build.compile_ms, spent, spilled, time_ms, self._drift, tuple(shares))
 
-    def _time(self, runner: Runner, first: float, anchor: p.Anchor | None) -> float:
-        watch = self._stopwatch
-        if first < max(pacing.HOPELESS * (anchor.best_ms if anchor else 0), 1.0):
-            first = watch.sample(runner)
-        if (batch := watch.batch_for(first)) > 1:
+    def _time(self, runner: Runner, first: float, cold: float, anchor: p.Anchor | None) -> float:
+        """`cold` is the checked launch's time by its events. `first` is that too, if it was warm."""
+        watch, best_ms = self._stopwatch, anchor.best_ms if anchor else 0
+        turns, own, rival = Turns(watch, self._driver.latency_ms), Side(runner, 1, first), None
+        if first < max(pacing.HOPELESS * best_ms, 1.0):
+            if self._driver.latency_ms and anchor and 0 < cold < pacing.HOPELESS * best_ms:
+                own, rival = Side(runner, watch.batch_for(cold), cold), self._rival(anchor)
+                first = turns.take(own, rival, surely=True)
+            else:
+                first = watch.sample(runner)
+        if (batch := watch.batch_for(first)) > own.batch * (2 if rival else 1):
+            own, turns = own._replace(batch=batch), Turns(watch, self._driver.latency_ms)
             first = watch.sample(runner, batch)
-        sample = partial(watch.steady_ms, runner, batch)
+        own = own._replace(time_ms=first)
         if not anchor:
             self._drift = 1.0
-            return pacing.alone(first, sample)
-        rival, batch = self._warmed(anchor.task), watch.batch_for(anchor.time_ms)
-        beside = partial(watch.steady_ms, rival, batch)
+            return pacing.alone(first, partial(turns.take, own))
+        rival = rival or self._rival(anchor)
+        sample, beside = partial(turns.take, own, rival, True), partial(turns.take, rival, own)
         time_ms, self._drift = pacing.measure(first, sample, beside, *anchor[1:], self._drift)
         return time_ms
+
+    def _rival(self, anchor: p.Anchor) -> Side:
+        runner = self._warmed(anchor.task)
+        return Side(runner, self._stopwatch.batch_for(anchor.time_ms), anchor.time_ms)
 
     @_answer.register
     def _simulate(self, request: p.Simulate) -> None:
@@ -270,8 +288,11 @@ class Server:
             runner.restore()
             for step in runner.plan.steps:
                 self._arm(Phase.LAUNCH)
-                queued, event = time.perf_counter_ns(), runner.launch(step)
+                queued, event = self._driver.now(), runner.launch(step)
+                with suppress(DriverError):  # `finish` finds its cause
+                    self._driver.wait(event)
+                ended = self._driver.now()
                 finish(self._driver, event)
-                stamps.append([queued, time.perf_counter_ns()])
+                stamps.append([queued(), ended()])
                 stamps[-1] += self._driver.stamps(event) if self._stopwatch.honest else ()
         return stamps

@@ -100,10 +100,10 @@ def output(default: str) -> Callable[[F], F]:
 
 
 def remote(many: bool) -> Callable[[F], F]:
-    board = "Use a board over ssh." + " May be repeated." * many
-    python = "The board's Python, which needs numpy and pyopencl."
+    board = "Use a board over ssh, or a phone over adb." + " May be repeated." * many
+    python = "A Python with numpy and pyopencl on the board. If python3 is none, a relay is used."
     return together(
-        click.option("--remote", multiple=many, metavar="USER@BOARD", help=board),
+        click.option("--remote", multiple=many, metavar="USER@BOARD|adb://[SERIAL]", help=board),
         click.option("--remote-python", default="python3", metavar="PATH", help=python),
     )
 

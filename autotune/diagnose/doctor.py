@@ -30,7 +30,20 @@ _WATCH_MS = 1000.0
 def examine_device(connection: Connection) -> dict[str, Any]:
     device, facts = connection.device, measure_ceilings(connection, full=True)
     findings = device_findings(device.max_clock_mhz, device.compute_units, facts)
-    return facts | {"reported_clock_mhz": device.max_clock_mhz, "findings": findings}
+    facts |= {"reported_clock_mhz": device.max_clock_mhz, "findings": findings}
+    return _with_heat(connection, facts)
+
+
+def _with_heat(connection: Connection, facts: dict[str, Any]) -> dict[str, Any]:
+    if not (reading := connection.sense()):
+        return facts
+    if reading.throttled:
+        facts["findings"].append(
+            "The device is throttled, so these figures are low. Take off its case, turn off its "
+            "screen, and let it cool."
+        )
+    state = {"throttled": reading.throttled, "summary": str(reading)}
+    return facts | {"heat": reading._asdict() | state}
 
 
 def device_findings(clock_mhz: int, units: int, facts: dict[str, Any]) -> list[str]:
@@ -70,7 +83,7 @@ def examine_kernel(
             _examine_timing(problem, config, facts)
         except Failure as failure:
             facts["failure"] = f"{failure.status}: {failure}"
-    return facts
+    return _with_heat(connection, facts)
 
 
 def _examine_build(problem: Problem, config: Config, facts: dict[str, Any]) -> None:
@@ -98,7 +111,7 @@ def _examine_build(problem: Problem, config: Config, facts: dict[str, Any]) -> N
 
 
 def _examine_timing(problem: Problem, config: Config, facts: dict[str, Any]) -> None:
-    rounds, note = timer_for(problem), facts["findings"].append
+    rounds, note = timer_for(problem, even_if_hot=True), facts["findings"].append
     count = int(np.clip(_WATCH_MS / max(median(rounds([config], 2)[0]), 0.1), 6, 2000))
     samples = rounds([config], count)[0]
     parts = [median(part) for part in np.array_split(samples, min(10, count // 2))]

@@ -14,6 +14,11 @@
  * argument is a name such as "float16", or NULL for the default. Do not compile this with
  * -ffast-math: it relies on NaN.
  *
+ * A program that loads OpenCL with dlopen says how it finds a function, before it includes this. It then
+ * needs neither -lOpenCL nor OpenCL's headers; if it uses those, it includes them first.
+ *
+ *   #define AUTOTUNE_OPENCL(name) dlsym(library, #name)
+ *
  * Names that start with autotuner_ are private. No kernel's name can clash with them.
  */
 #if defined(AUTOTUNE_PRELUDE_1) || defined(AUTOTUNE_PRELUDE_2)
@@ -24,13 +29,41 @@
 
 #include <math.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#ifdef AUTOTUNE_OPENCL
+#ifndef CL_SUCCESS
+typedef struct _cl_device_id *cl_device_id;
+typedef uint32_t cl_uint;
+#endif
+#ifdef _WIN32
+#define AUTOTUNE_CALL __stdcall
+#else
+#define AUTOTUNE_CALL
+#endif
+#define AUTOTUNE_INFO(name, of) ((int32_t(AUTOTUNE_CALL *)(struct of *, uint32_t, size_t, void *, size_t *))(uintptr_t)(name))
+#define AUTOTUNE_DEVICE_INFO AUTOTUNE_INFO(AUTOTUNE_OPENCL(clGetDeviceInfo), _cl_device_id)
+#define AUTOTUNE_PLATFORM_INFO AUTOTUNE_INFO(AUTOTUNE_OPENCL(clGetPlatformInfo), _cl_platform_id)
+#else
 #ifdef __APPLE__
 #include <OpenCL/opencl.h>
 #else
 #include <CL/cl.h>
 #endif
+#define AUTOTUNE_DEVICE_INFO clGetDeviceInfo
+#define AUTOTUNE_PLATFORM_INFO clGetPlatformInfo
+#endif
+
+/* OpenCL's own numbers. */
+enum {
+    autotuner_PLATFORM = 0x1031, autotuner_TYPE = 0x1000, autotuner_LOCAL_MEM_SIZE = 0x1023,
+    autotuner_MAX_COMPUTE_UNITS = 0x1002, autotuner_PREFERRED_VECTOR_WIDTH_FLOAT = 0x100A,
+    autotuner_MAX_WORK_GROUP_SIZE = 0x1004, autotuner_MAX_WORK_ITEM_SIZES = 0x1005,
+    autotuner_EXTENSIONS = 0x1030, autotuner_VERSION = 0x102F, autotuner_NAME = 0x102B,
+    autotuner_VENDOR = 0x102C, autotuner_DRIVER_VERSION = 0x102D, autotuner_PLATFORM_NAME = 0x902,
+    autotuner_PLATFORM_VERSION = 0x901, autotuner_TYPE_CPU = 0x2, autotuner_TYPE_GPU = 0x4
+};
 
 typedef struct {
     const char *match;   /* "exact", "size" (borrowed from another size) or "default" */
@@ -72,8 +105,8 @@ static inline int autotuner_append(char *text, size_t room, const char *format, 
     return added >= 0 && (size_t)added < room - used;
 }
 
-static inline void autotuner_identify(autotuner_device *d, cl_int status, char *text) {
-    size_t end = status == CL_SUCCESS ? strlen(text) : 0;
+static inline void autotuner_identify(autotuner_device *d, int status, char *text) {
+    size_t end = !status ? strlen(text) : 0;
     while (end && (unsigned char)text[end - 1] <= ' ') end--;
     text[end] = 0;
     autotuner_append(d->identity, sizeof d->identity, "%s\n", text + strspn(text, " \t\n"));
@@ -85,10 +118,10 @@ static inline const char *autotuner_standard(cl_device_id id, const char *versio
     char language[1024] = "";
     cl_uint uneven = 0;
     size_t bytes = 0, i;
-    clGetDeviceInfo(id, 0x103D, sizeof language, language, NULL);
+    AUTOTUNE_DEVICE_INFO(id, 0x103D, sizeof language, language, NULL);
     if (!strncmp(version, "OpenCL 2", 8)) return strncmp(language, "OpenCL C 1", 10) ? "-cl-std=CL2.0" : "";
-    if (strncmp(version, "OpenCL 3", 8) || clGetDeviceInfo(id, 0x1065, sizeof uneven, &uneven, NULL) ||
-        !uneven || clGetDeviceInfo(id, 0x1066, sizeof languages, languages, &bytes)) return "";
+    if (strncmp(version, "OpenCL 3", 8) || AUTOTUNE_DEVICE_INFO(id, 0x1065, sizeof uneven, &uneven, NULL) ||
+        !uneven || AUTOTUNE_DEVICE_INFO(id, 0x1066, sizeof languages, languages, &bytes)) return "";
     for (i = 0; i < bytes / sizeof *languages; i++)
         if (languages[i].version >> 22 == 3) return "-cl-std=CL3.0";
     return "";
@@ -96,22 +129,21 @@ static inline const char *autotuner_standard(cl_device_id id, const char *versio
 
 static inline const autotuner_device *autotuner_describe(cl_device_id id, autotuner_device *d) {
     char text[1024] = "", version[1024] = "", extensions[16384] = "";
-    cl_platform_id platform = NULL;
-    cl_device_type type = 0;
-    cl_ulong local_bytes = 0, scheduling = 0;
+    struct _cl_platform_id *platform = NULL;
+    uint64_t type = 0, local_bytes = 0, scheduling = 0;
     cl_uint units = 0, width = 0;
     size_t group = 0, items[16] = {0};
     int i;
-#define AUTOTUNE_ASK(what, into) clGetDeviceInfo(id, what, sizeof into, &into, NULL)
-    AUTOTUNE_ASK(CL_DEVICE_PLATFORM, platform);
-    AUTOTUNE_ASK(CL_DEVICE_TYPE, type);
-    AUTOTUNE_ASK(CL_DEVICE_LOCAL_MEM_SIZE, local_bytes);
-    AUTOTUNE_ASK(CL_DEVICE_MAX_COMPUTE_UNITS, units);
-    AUTOTUNE_ASK(CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT, width);
-    AUTOTUNE_ASK(CL_DEVICE_MAX_WORK_GROUP_SIZE, group);
-    AUTOTUNE_ASK(CL_DEVICE_MAX_WORK_ITEM_SIZES, items);
-    AUTOTUNE_ASK(CL_DEVICE_EXTENSIONS, extensions);
-    AUTOTUNE_ASK(CL_DEVICE_VERSION, version);
+#define AUTOTUNE_ASK(what, into) AUTOTUNE_DEVICE_INFO(id, what, sizeof into, &into, NULL)
+    AUTOTUNE_ASK(autotuner_PLATFORM, platform);
+    AUTOTUNE_ASK(autotuner_TYPE, type);
+    AUTOTUNE_ASK(autotuner_LOCAL_MEM_SIZE, local_bytes);
+    AUTOTUNE_ASK(autotuner_MAX_COMPUTE_UNITS, units);
+    AUTOTUNE_ASK(autotuner_PREFERRED_VECTOR_WIDTH_FLOAT, width);
+    AUTOTUNE_ASK(autotuner_MAX_WORK_GROUP_SIZE, group);
+    AUTOTUNE_ASK(autotuner_MAX_WORK_ITEM_SIZES, items);
+    AUTOTUNE_ASK(autotuner_EXTENSIONS, extensions);
+    AUTOTUNE_ASK(autotuner_VERSION, version);
     d->arm_nonuniform = strstr(extensions, "cl_arm_non_uniform_work_group_size")
                             ? "-cl-arm-non-uniform-work-group-size" : "";
     if (!*(d->nonuniform = autotuner_standard(id, version))) d->nonuniform = d->arm_nonuniform;
@@ -119,25 +151,25 @@ static inline const autotuner_device *autotuner_describe(cl_device_id id, autotu
     d->batch_size = (scheduling & 2) != 0;
     d->batch_modifier = (scheduling & 4) != 0;
     d->identity[0] = 0;
-    autotuner_identify(d, AUTOTUNE_ASK(CL_DEVICE_NAME, text), text);
+    autotuner_identify(d, AUTOTUNE_ASK(autotuner_NAME, text), text);
     autotuner_identify(d, strstr(extensions, "cl_amd_device_attribute_query")
                              ? AUTOTUNE_ASK(0x4038, text) : -1, text); /* the board's name */
-    autotuner_identify(d, AUTOTUNE_ASK(CL_DEVICE_VENDOR, text), text);
+    autotuner_identify(d, AUTOTUNE_ASK(autotuner_VENDOR, text), text);
     autotuner_append(d->identity, sizeof d->identity, "%u\n", units);
-    autotuner_identify(d, clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof text, text, NULL), text);
+    autotuner_identify(d, AUTOTUNE_PLATFORM_INFO(platform, autotuner_PLATFORM_NAME, sizeof text, text, NULL), text);
     d->is_rusticl = !strcmp(text, "rusticl");
-    autotuner_identify(d, clGetPlatformInfo(platform, CL_PLATFORM_VERSION, sizeof text, text, NULL), text);
-    autotuner_identify(d, CL_SUCCESS, version);
+    autotuner_identify(d, AUTOTUNE_PLATFORM_INFO(platform, autotuner_PLATFORM_VERSION, sizeof text, text, NULL), text);
+    autotuner_identify(d, 0, version);
     autotuner_identify(d, AUTOTUNE_ASK(0x103D, text), text); /* the OpenCL C version */
-    autotuner_identify(d, AUTOTUNE_ASK(CL_DRIVER_VERSION, text), text);
+    autotuner_identify(d, AUTOTUNE_ASK(autotuner_DRIVER_VERSION, text), text);
 #undef AUTOTUNE_ASK
     d->max_work_group_size = (double)group;
     for (i = 0; i < 3; i++) d->items[i] = (double)items[i];
     d->local_mem_size = (double)local_bytes;
     d->compute_units = units;
     d->preferred_vector_width = width;
-    d->is_cpu = (type & CL_DEVICE_TYPE_CPU) && !(type & CL_DEVICE_TYPE_GPU);
-    d->is_gpu = (type & CL_DEVICE_TYPE_GPU) && !(type & CL_DEVICE_TYPE_CPU);
+    d->is_cpu = (type & autotuner_TYPE_CPU) && !(type & autotuner_TYPE_GPU);
+    d->is_gpu = (type & autotuner_TYPE_GPU) && !(type & autotuner_TYPE_CPU);
     return d;
 }
 

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from autotune.model.failure import Status
+from autotune.report.steps import step_times
 from autotune.spec.model import LOCALS
 
 Json = Mapping[str, Any]
@@ -55,12 +56,15 @@ def _times_against(trials: list[Json], field: str, label: str) -> tuple[Figure, 
 
 def local_sizes(result: Json) -> Figure | None:
     """Without LOCAL_X, the two params that matter most take the place of the local size."""
-    trials = [trial for trial in _timed(result) if None not in trial["config"].values()]
-    ranked, configs = dict(importances(result)), _column(trials, "config")
-    names = list(dict.fromkeys([*(name for name in LOCALS if name in ranked), *ranked]))
-    if not trials or not names:
+    ranked = dict(importances(result))
+    steps = step_times(result, "best")
+    longest = max(steps, key=steps.__getitem__, default="")
+    sizes = *(f"{longest}_{name}" for name in LOCALS), *LOCALS
+    names = list(dict.fromkeys([*(name for name in sizes if name in ranked), *ranked]))
+    x, y, *_ = *names, "", ""  # a lone param gets one row, with no name
+    trials = [t for t in _timed(result) if None not in (t["config"].get(x), t["config"].get(y, 0))]
+    if not (configs := _column(trials, "config")):
         return None
-    x, y, *_ = *names, ""  # a lone param gets one row, with no name
     xs, ys = (
         sorted({config.get(name, "") for config in configs}, key=lambda v: (isinstance(v, str), v))
         for name in (x, y)
@@ -146,6 +150,42 @@ def drift(result: Json) -> Figure | None:
     figure, axes = _axes("trial", "the anchor's time, against its first")
     axes.plot(_column(trials, "number"), _column(trials, "drift"), color=_BLUE, linewidth=1)
     axes.set_ylim(0, max(1.5, 1.1 * max(_column(trials, "drift"))))
+    return figure
+
+
+def steps(result: Json) -> Figure | None:
+    if not (best := step_times(result, "best")):
+        return None
+    figure, axes = _axes("time (ms)", "")
+    rows, before = np.arange(len(best)), step_times(result, "baseline")
+    axes.barh(
+        rows - 0.2, [before.get(name, 0) for name in best], 0.4, color=_GREY, label="baseline"
+    )
+    axes.barh(rows + 0.2, list(best.values()), 0.4, color=_BLUE, label="winner")
+    axes.set_yticks(rows, list(best))
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def heat(result: Json) -> Figure | None:
+    """The GPU's clock, or else the battery's temperature, with the throttled spells shaded."""
+    readings = result["heat"]["readings"]
+    labels = {
+        "clock_mhz": "GPU clock (MHz)",
+        "battery_c": "battery (C)",
+        "status": "thermal status",
+    }
+    told = (name for name in labels if any(each[name] is not None for each in readings))
+    if not (name := next(told, None)):
+        return None
+    figure, axes = _axes("seconds", labels[name])
+    edges = [*_column(readings, "seconds"), max(result["seconds"], readings[-1]["seconds"])]
+    axes.stairs(np.array(_column(readings, name), float), edges, baseline=None, color=_BLUE)
+    if any(hot := _column(readings, "throttled")):
+        style: Json = {"fill": True, "alpha": 0.2, "transform": axes.get_xaxis_transform()}
+        axes.stairs(hot, edges, color=_RED, label="throttled", **style)
+        figure.legend(loc="outside upper center", frameon=False)
     return figure
 
 

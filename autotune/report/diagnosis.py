@@ -69,6 +69,7 @@ def device(found: Device, facts: Facts) -> str:
         "timer": timer,
         "clock": f"reported {found.max_clock_mhz} MHz; sysfs {sysfs}",
         "steadiness": f"slow launches take {facts['slowdown']:.2f} times as long as fast ones",
+        "heat": facts.get("heat", {}).get("summary"),
         "findings": not facts["findings"] and "none",
     }
     return _section("device", rows, facts["findings"])
@@ -92,6 +93,7 @@ def kernel(found: Device, facts: Facts) -> str:
         rows["kernel time"] = f"{duration(kernel_ms)} by {facts['timer']}"
         rows["wall time"] = f"{duration(wall_ms)}, of which the kernel is {kernel_ms / wall_ms:.0%}"
         rows["drift"] = f"{drift} (over the run; 1 is its fastest)"
+    rows["heat"] = facts.get("heat", {}).get("summary")
     rows["result"] = facts.get("failure", "correct")
     return _section(_title(facts), rows, facts["findings"])
 

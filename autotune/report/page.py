@@ -29,14 +29,17 @@ except ImportError:
 
 Json = Mapping[str, Any]
 _PANELS = (
+    (charts.steps, "Time by step", "No config was timed."),
     (charts.local_sizes, "Local sizes", "No two local sizes were timed."),
     (charts.params, "Which params matter", "Too few configs were timed."),
     (charts.progress, "Progress of the search", "No config was timed."),
     (charts.roofline, "Roofline", "The ceilings are unknown: run `autotune doctor` on the device."),
     (charts.drift, "Clock drift", "No config was timed."),
+    (charts.heat, "Heat", "The device does not tell."),
     (charts.spills, "Register spills", "No spills were reported. Only NVIDIA and Intel tell."),
     (charts.failures, "Failures by cause", "No config failed."),
 )
+_ONLY_WITH = {charts.steps: "steps", charts.heat: "heat"}
 
 
 def _find(run: str | None) -> Path:
@@ -75,8 +78,12 @@ def _result(result: Json, ceilings_of: Callable[[Device], Json | None]) -> str:
         speedup = gain(result["speedup"], result["interval"], result["baseline"]["time_ms"])
         rows |= {"best": show(best["config"]), "time": f"{duration(best['time_ms'])}; {speedup}"}
     rows["trials"] = f"{len(result['trials'])} in {result['seconds']:.1f} s; {result['stopped']}"
+    if heat := result.get("heat"):
+        rows["heat"] = heat["summary"]
     panels = []
     for chart, title, otherwise in _PANELS:
+        if chart in _ONLY_WITH and not result.get(_ONLY_WITH[chart]):
+            continue
         body = f"<p>{escape(otherwise)}</p>"
         if figure := chart(result):
             figure.savefig(svg := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})

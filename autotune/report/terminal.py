@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from autotune.model.failure import Status
 from autotune.model.trial import Trial, show
+from autotune.report.steps import step_times
 
 if TYPE_CHECKING:
     from autotune.model.device import Device
@@ -90,6 +91,15 @@ def gain(speedup: float, interval: Sequence[float], baseline_ms: float) -> str:
     return f"{speedup:.2f}x ({low:.2f} to {high:.2f}) over the baseline's {duration(baseline_ms)}"
 
 
+def _steps(result: Result) -> str:
+    data = result.as_json() if result.steps else {}
+    best, before = step_times(data, "best"), step_times(data, "baseline")
+    return "\n".join(
+        f"{name}: {duration(ms)}" + f", from {duration(before.get(name, 0))}" * (name in before)
+        for name, ms in best.items()
+    )
+
+
 def summary(result: Result) -> str:
     rows = device_rows(result.device)
     if result.best and result.baseline:
@@ -101,6 +111,7 @@ def summary(result: Result) -> str:
             ("best", show(result.best.config)),
             ("time", f"{duration(result.best.time_ms)} by {result.timer or 'events'}{overhead}"),
             ("speed-up", gain(result.speedup, result.interval, result.baseline.time_ms)),
+            ("steps", _steps(result)),
             ("rate", ", ".join(f"{rate(value)} {unit}" for value, unit in rates if value)),
             ("sanitizer", result.sanitizer),
             ("other sizes", "the same config" if result.lend == result.best.config else lend),
@@ -110,6 +121,7 @@ def summary(result: Result) -> str:
     earlier = f" ({result.resumed} from earlier runs)" * bool(result.resumed)
     rows += [
         ("trials", f"{len(result.trials)}{earlier} in {result.seconds:.1f} s; {result.stopped}"),
+        ("heat", result.heat and str(result.heat)),
         ("failures", ", ".join(f"{n} {status}" for status, n in result.failures.items()) or "none"),
     ]
     for status in result.failures:

@@ -78,7 +78,9 @@ def run_stages(job: Job) -> Result:
         if not found.winner and found.cleared != prepared.cleared:
             result, found = attempt(job, prepared._replace(cleared=found.cleared), setup)
     result = keep(result, prepared.planner, job.roots[0], found, before)
-    return replace(result, seconds=time.monotonic() - began)
+    return replace(
+        result, seconds=time.monotonic() - began, heat=job.connections[0].heat_since(began)
+    )
 
 
 def prepare(job: Job) -> Prepared:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from autotune.model.device import Device
 from autotune.model.failure import Status
+from autotune.model.thermal import Heat
 from autotune.model.trial import Config, Size, Trial
 from autotune.search import Stop
 
@@ -54,6 +55,8 @@ class Result:
     """Why the result could not be stored."""
     steps: tuple[str, ...] = ()
     """The names of a pipeline's steps, in the order of each trial's `shares`."""
+    heat: Heat | None = None
+    """How hot a phone was."""
 
     @cached_property
     def study(self) -> optuna.Study:
@@ -76,6 +79,7 @@ class Result:
             "trials": trials,
             "best": self.best and vars(self.best),
             "baseline": self.baseline and vars(self.baseline),
+            "heat": self.heat and self.heat.as_json(),
             "failures": self.failures,
             "file": self.file and str(self.file),
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from autotune.backend.connection import Pool
 from autotune.errors import DeviceError
 from autotune.model.failure import Failure
 from autotune.model.measurement import Outcome
+from autotune.model.thermal import ACCEPTED
 from autotune.model.trial import Config, Trial, key_of
 from autotune.tuning.families import Families
 from autotune.tuning.final import Rounds, duel, rank
@@ -27,6 +29,8 @@ _FINALS = 4
 """How often a final is held while it fails and no config can be shown to be the cause."""
 _MODEST_GAIN = 1.25
 """Where a build lies in memory can be worth 10%, so a gain below this must recur in a new worker."""
+COOLING_S = 60.0, 600.0
+"""The least and the most that a final waits for a phone. Within these, `--time` decides."""
 _seeds = itertools.count()
 
 
@@ -45,12 +49,28 @@ class _Fault(Exception):
     failure: Failure
 
 
-def timer_for(problem: Problem) -> Rounds:
+def timer_for(problem: Problem, even_if_hot: bool = False) -> Rounds:
+    """On a phone, samples count only if it was cool before them and after them."""
+    connection, clock = problem.setup.connection, problem.setup.clock
+
     def rounds(configs: Sequence[Config], count: int) -> list[list[float]]:
         request = protocol.Rounds(tuple(map(problem.task, configs)), count, next(_seeds))
-        return list(map(list, problem.setup.connection.call(request, problem.item)))
+        return list(map(list, connection.call(request, problem.item)))
 
-    return rounds
+    def when_cool(configs: Sequence[Config], count: int) -> list[list[float]]:
+        expired, samples = clock.allow(*COOLING_S), None
+        while (reading := connection.sense()) and (reading.throttled or samples is None):
+            if reading.throttled and (expired() or clock.interrupted()):
+                raise DeviceError(
+                    f"{connection.remote} is too hot to compare configs on ({reading}). Let it cool "
+                    "and run this again; finished trials are kept. To accept light throttling, set "
+                    f"{ACCEPTED}=1"
+                )
+            time.sleep(reading.throttled)
+            samples = None if reading.throttled else rounds(configs, count)
+        return samples or rounds(configs, count)
+
+    return rounds if even_if_hot else when_cool
 
 
 def choose_winner(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -86,7 +87,9 @@ def real_clock_mhz(device: Device, sysfs: Path = Path("/sys")) -> float | None:
     return None
 
 
-def measure(driver: Driver, stopwatch: Stopwatch, full: bool) -> Ceilings:
+def measure(
+    driver: Driver, stopwatch: Stopwatch, full: bool, clock_mhz: Callable[[Device], float | None]
+) -> Ceilings:
     """Bandwidth and arithmetic rate; with `full`, also launch and build costs and steadiness."""
 
     def best_ms(runner: Runner) -> float:
@@ -118,7 +121,7 @@ def measure(driver: Driver, stopwatch: Stopwatch, full: bool) -> Ceilings:
     times, clocks, start = [], [], perf_counter()
     while perf_counter() - start < _STEADINESS_S:
         times.append(median(stopwatch.sample(busy) for _ in range(3)))
-        clocks.append(real_clock_mhz(device))
+        clocks.append(clock_mhz(device))
     start = perf_counter()
     tiny = prove(driver, os.urandom(8).hex())  # a new name defeats each cache
     return Ceilings(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from time import perf_counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 from weakref import ref
 
 import numpy as np
@@ -18,6 +19,22 @@ MAX_BATCH, _MAX_SPANS = 256, 9
 _CALIBRATION_MS = 10.0
 _HOST_BATCH_MS = 2.0
 _CACHE_MATTERS_MS = 20.0
+
+
+class Side(NamedTuple):
+    """A config to sample, the launches in a sample, and about what one takes."""
+
+    runner: Runner
+    batch: int
+    time_ms: float
+
+
+class _Begun(NamedTuple):
+    """Launches that a relay may not have been sent yet, and its clock around them."""
+
+    events: Launches
+    start: Callable[[], int]
+    end: Callable[[], int]
 
 
 class Stopwatch:
@@ -54,27 +71,37 @@ class Stopwatch:
         self._arm()
         runner.restore()
         self._driver.finish()
-        marks = [perf_counter()]
-        for step in runner.plan.steps:
-            finish(self._driver, runner.launch(step))
-            marks.append(perf_counter())
-        return [*np.diff(marks) * 1e3, (marks[-1] - marks[0]) * 1e3]
+        steps = runner.plan.steps
+        begun = [self._waited(self._driver.now(), [[runner.launch(step)]]) for step in steps]
+        spans = [self._end(each)[1] for each in begun]
+        return [*spans, sum(spans)]
 
     def steady_ms(self, runner: Runner, count: int) -> float:
         """A CPU's first launch after another config pays for what that left in each core's cache."""
         time_ms = self.sample(runner, count)
-        after_another, self._last = self._last() is not runner, ref(runner)
-        if after_another and self._driver.device.kind == Kind.CPU and time_ms < _CACHE_MATTERS_MS:
-            return self.sample(runner, count)
-        return time_ms
+        return self.sample(runner, count) if self._was_cold(runner, time_ms) else time_ms
 
-    def sample(self, runner: Runner, count: int = 1) -> float:
+    def _was_cold(self, runner: Runner, time_ms: float) -> bool:
+        after_another, self._last = self._last() is not runner, ref(runner)
+        cpu = self._driver.device.kind == Kind.CPU
+        return after_another and cpu and time_ms < _CACHE_MATTERS_MS
+
+    def series(self, sides: Sequence[Side]) -> list[float]:
+        """`steady_ms` of each in turn, for one round trip to a relay."""
+        begun = []
+        for runner, count, time_ms in sides:
+            if self._was_cold(runner, time_ms):
+                self._begin(runner, count)
+            begun.append(self._begin(runner, count))
+        return [self.sample(*side[:2], each) for side, each in zip(sides, begun, strict=True)]
+
+    def sample(self, runner: Runner, count: int = 1, begun: _Begun | None = None) -> float:
         """Milliseconds per launch."""
         if self.honest is None:
             self.honest, events = self._calibrate(runner)
             if self.honest and len(events) == count == 1:
                 return self.span_ms(events[0])
-        events, wall = self._run(runner, count)
+        events, wall = self._end(begun or self._begin(runner, count))
         if self.honest:
             times = list(map(self.span_ms, events))
             self.honest = min(times) >= 0 and sum(times) <= 1.1 * wall + count * self._tick_ms
@@ -84,39 +111,47 @@ class Stopwatch:
             if len(events[-1]) > 1 and len(runner.spans) < _MAX_SPANS:
                 runner.spans.append([*(self.span_ms([event]) for event in events[-1]), times[-1]])
         if runner.in_place and not self.honest:
-            start = perf_counter()
+            start = self._driver.now()
             for _ in range(count):
                 runner.restore()
             self._driver.finish()
-            wall = max(wall - (perf_counter() - start) * 1e3, wall / 20)
+            wall = max(wall - (self._driver.now()() - start()) / 1e6, wall / 20)
         return (sum(times) if self.honest else wall) / count
 
     def round_trip(self, runner: Runner) -> tuple[float, float]:
         """One launch on an idle queue: its time by the host's clock, and by its events if honest."""
-        events, wall = self._run(runner, 1, idle=True)
+        events, wall = self._end(self._begin(runner, 1, idle=True))
         return wall, self.span_ms(events[0]) if self.honest else 0.0
 
-    def _run(self, runner: Runner, count: int, idle: bool = False) -> tuple[Launches, float]:
+    def _begin(self, runner: Runner, count: int, idle: bool = False) -> _Begun:
         """With `idle`, the time starts on an idle queue, and each launch is flushed at once."""
         self._arm()
         if idle:
             runner.restore()
             self._driver.finish()
-        events, start = [], perf_counter()
+        events, start = [], self._driver.now()
         for _ in range(count):
             if count > 1 or not idle:
                 runner.restore()
             events.append(runner.enqueue())
             if idle:  # or a driver may start none until the last is queued
                 self._driver.flush()
-        finish(self._driver, events[-1][-1])
-        return events, (perf_counter() - start) * 1e3
+        return self._waited(start, events)
+
+    def _waited(self, start: Callable[[], int], events: Launches) -> _Begun:
+        with suppress(DriverError):  # `_end` meets it again, and finds its cause
+            self._driver.wait(events[-1][-1])
+        return _Begun(events, start, self._driver.now())
+
+    def _end(self, begun: _Begun) -> tuple[Launches, float]:
+        finish(self._driver, begun.events[-1][-1])
+        return begun.events, max(begun.end() - begun.start(), 1) / 1e6
 
     def _calibrate(self, runner: Runner) -> tuple[bool, Launches]:
         """Over a batch long enough to dwarf the cost of waiting, the two clocks must agree."""
         count = 1
         for _ in range(8):
-            events, wall = self._run(runner, count, idle=True)
+            events, wall = self._end(self._begin(runner, count, idle=True))
             if wall < _CALIBRATION_MS and count < MAX_BATCH:
                 count = min(MAX_BATCH, math.ceil(1.5 * count * _CALIBRATION_MS / wall))
                 continue

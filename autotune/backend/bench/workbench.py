@@ -53,7 +53,8 @@ class Workbench:
             return Plain(self._driver, slot, data)
         exact_or_float = slot.dtype.startswith("float") or not any(data.tolerance)
         comparable = slot.role == Role.IN or (data.expected is not None and exact_or_float)
-        if self._scanner and comparable and slot.nbytes >= _RESIDENT_FROM and not slot.offset:
+        dear_to_read = slot.nbytes >= _RESIDENT_FROM or self._driver.latency_ms
+        if self._scanner and comparable and dear_to_read and not slot.offset:
             with suppress(DriverError, Failure):
                 # The scan is at the driver's mercy too, so it must first tell poison from a result.
                 (array := Resident(self._driver, slot, data)).scan(self._scanner)

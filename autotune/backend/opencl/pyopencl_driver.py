@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
+from time import perf_counter_ns
 from typing import Any, TypeVar, cast
 
 import pyopencl as cl
@@ -15,6 +16,16 @@ from autotune.model.plan import IMAGE_RANKS
 
 T = TypeVar("T", bound=Callable[..., Any])
 _STAMPS = [getattr(cl.profiling_info, name) for name in ("QUEUED", "SUBMIT", "START", "END")]
+HEADERS = Path(cl.__file__).parent / "cl"
+
+
+def needs_headers(source: str) -> bool:
+    return "<pyopencl-" in source
+
+
+def sampler_modes(addressing: str, filtering: str) -> tuple[Any, Any]:
+    edge = getattr(cl.addressing_mode, addressing.upper())
+    return edge, getattr(cl.filter_mode, filtering.upper())
 
 
 def _translated(function: T) -> T:
@@ -37,6 +48,8 @@ def _raising_driver_errors(cls: T) -> T:
 
 @_raising_driver_errors
 class PyOpenCL:
+    latency_ms = 0.0
+
     def __init__(self, queue: cl.CommandQueue) -> None:
         # The context is held, as Intel's runtime disowns one that only a queue refers to.
         self._queue, self._context, self.device = queue, queue.context, described(queue)
@@ -48,8 +61,7 @@ class PyOpenCL:
         create: Any = cl._cl._Program
         if isinstance(source, bytes):
             return create(self._context, [self._queue.device], [source]), ""
-        headers = f" -I{Path(cl.__file__).parent / 'cl'}" * ("<pyopencl-" in source)
-        return create(self._context, source), headers
+        return create(self._context, source), f" -I{HEADERS}" * needs_headers(source)
 
     def build(self, program: Handle, options: str) -> None:
         program[0]._build((options + program[1]).encode(), [self._queue.device])
@@ -92,9 +104,7 @@ class PyOpenCL:
         return image
 
     def sampler(self, normalized: bool, addressing: str, filtering: str) -> Handle:
-        edge = getattr(cl.addressing_mode, addressing.upper())
-        between = getattr(cl.filter_mode, filtering.upper())
-        return cl.Sampler(self._context, normalized, edge, between)
+        return cl.Sampler(self._context, normalized, *sampler_modes(addressing, filtering))
 
     def write(self, memory: Handle, data: Bytes, offset: int = 0) -> None:
         copy(self._queue, memory, data, **({"dst_offset": offset} if offset else {}))
@@ -134,6 +144,14 @@ class PyOpenCL:
     def stamps(self, event: Handle) -> tuple[int, ...]:
         return stamps_of(event)
 
+    def now(self) -> Callable[[], int]:
+        return perf_counter_ns().__int__
+
+
+def profiling_of(handle: Any) -> Any:
+    """The property of a queue that times events. Mesa's Panfrost refuses it, and gets the host's clock."""
+    return handle.queue_properties & cl.command_queue_properties.PROFILING_ENABLE
+
 
 def stamps_of(event: cl.Event) -> tuple[int, ...]:
     return cast(tuple[int, ...], tuple(map(event.get_profiling_info, _STAMPS)))
@@ -163,5 +181,4 @@ def copy(queue: cl.CommandQueue, target: Any, source: Any, **keywords: Any) -> c
 
 @_translated
 def open_driver(handle: cl.Device, hints: dict[str, str]) -> PyOpenCL:
-    profiling = cl.command_queue_properties.PROFILING_ENABLE
-    return PyOpenCL(cl.CommandQueue(vendor.context(handle, hints), handle, profiling))
+    return PyOpenCL(cl.CommandQueue(vendor.context(handle, hints), handle, profiling_of(handle)))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import pyopencl as cl
 
@@ -19,8 +19,8 @@ _HINTS = {
 }
 _SCHEDULING_CAPABILITIES = 0x41E4
 _CAN_SET_BATCH_SIZE, _CAN_MODIFY_BATCH_SIZE = 1 << 1, 1 << 2
-_BATCH_SETTINGS = {"batch size": 0x41E5, "batch size modifier": 0x41E6}
-_INTEL_SPILL_BYTES = 0x4109
+_BATCH_SETTINGS = {0x41E5: "batch size", 0x41E6: "batch size modifier"}
+SPILL_BYTES = 0x4109
 
 
 @cache
@@ -37,20 +37,26 @@ def _api() -> Any:
 
 
 def _query(function: str, what: int, *objects: Any) -> int | None:
+    if number := getattr(objects[0], "number", None):  # a device behind a relay
+        return cast(int | None, number(what))
     answer = ctypes.c_uint64()
     arguments = *(c_void_p(each.int_ptr) for each in objects), c_uint(what), c_size_t(8)
     failed = not _api() or getattr(_api(), function)(*arguments, byref(answer), None)
     return None if failed else answer.value
 
 
-def context(device: cl.Device, hints: Mapping[str, str]) -> cl.Context:
-    """A context on `device` with those of the Qualcomm hints that it supports."""
+def hint_properties(extensions: str, hints: Mapping[str, str]) -> list[int]:
     properties: list[int] = []
     for name, level in hints.items():
         extension, key = _HINTS[name]
-        if extension in device.extensions.split():
+        if extension in extensions.split():
             properties += [key, key + 1 + HINT_LEVELS.index(level)]
-    if not (properties and _api()):
+    return properties
+
+
+def context(device: cl.Device, hints: Mapping[str, str]) -> cl.Context:
+    """A context on `device` with those of the Qualcomm hints that it supports."""
+    if not ((properties := hint_properties(device.extensions, hints)) and _api()):
         return cl.Context([device])
     properties += [cl.context_properties.PLATFORM, device.platform.int_ptr, 0]
     create, status = _api().clCreateContext, c_int()
@@ -70,15 +76,25 @@ def batch_controls(device: cl.Device) -> tuple[bool, bool]:
     return bool(bits & _CAN_SET_BATCH_SIZE), bool(bits & _CAN_MODIFY_BATCH_SIZE)
 
 
+def batch_settings(size: int | None, modifier: int | None) -> list[tuple[int, int]]:
+    """For `clSetKernelExecInfo`. None leaves a setting as it is."""
+    pairs = zip(_BATCH_SETTINGS, (size, modifier), strict=True)
+    return [(code, value) for code, value in pairs if value is not None]
+
+
 def set_batching(kernel: cl.Kernel, size: int | None, modifier: int | None) -> None:
-    """None leaves a setting as it is."""
-    for (name, code), value in zip(_BATCH_SETTINGS.items(), (size, modifier), strict=True):
-        setting = c_void_p(kernel.int_ptr), c_uint(code), c_size_t(4), byref(c_int(value or 0))
-        if value is not None and (status := _api().clSetKernelExecInfo(*setting)):
+    for code, value in batch_settings(size, modifier):
+        setting = c_void_p(kernel.int_ptr), c_uint(code), c_size_t(4), byref(c_int(value))
+        if status := _api().clSetKernelExecInfo(*setting):
+            name = _BATCH_SETTINGS[code]
             raise DeviceError(f"the {name} {value} was refused with error {status}")
 
 
+def tells_spills(extensions: str) -> bool:
+    return "cl_intel_required_subgroup_size" in extensions
+
+
 def intel_spill_bytes(kernel: cl.Kernel, device: cl.Device) -> int | None:
-    if "cl_intel_required_subgroup_size" not in device.extensions:
+    if not tells_spills(device.extensions):
         return None
-    return _query("clGetKernelWorkGroupInfo", _INTEL_SPILL_BYTES, kernel, device)
+    return _query("clGetKernelWorkGroupInfo", SPILL_BYTES, kernel, device)
