@@ -28,6 +28,7 @@ class Sent:
     def create_module(self, spec):
         pass
     def exec_module(self, module):
+        module.__file__ = module.__name__
         exec(compile(SOURCES[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Sent())
 """

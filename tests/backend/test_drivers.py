@@ -74,9 +74,9 @@ def test_local_sizes_share_a_build_and_sizes_share_it_too(tmp_path, standin):
     }
 
 
-@pytest.mark.parametrize("factor", [1 / 42, 42, 0])
+@pytest.mark.parametrize("factor", [1 / 42, 42, 0, None])
 def test_a_lying_timer_gives_way_to_the_host_clock(tmp_path, standin, monkeypatch, factor):
-    monkeypatch.setenv("STANDIN_TIMER", str(factor))
+    monkeypatch.setenv("STANDIN_UNTIMED" if factor is None else "STANDIN_TIMER", str(factor))
     (result,) = autotune.tune(
         write_spec(tmp_path, params=FIXED | {"BAD": [0, 1]}, local=[32]), {"n": 100_000}
     )

@@ -7,6 +7,7 @@
  * STANDIN_API     its OpenCL version, and STANDIN_C that of its OpenCL C; both 1.2 unless set
  * STANDIN_LOG     a file that gets a line for each build, launch and vendor call
  * STANDIN_TIMER   a factor for every event time
+ * STANDIN_UNTIMED refuse a queue with profiling
  * STANDIN_HALVE   a seed: the clock halves at random, half of the time, for seconds
  * STANDIN_EXIT    abort in the exit handlers
  * -DFAULT=n       1: crash in the build; 2: hang in it; 3: fail in the event's status, and poison
@@ -85,6 +86,16 @@ static cl_context create_context(const cl_context_properties *given, cl_uint cou
     for (; given && *given; given += 2)
         if (given[0] != CL_CONTEXT_PLATFORM) note("hint %lx %lx\n", given[0], given[1]);
     return real.clCreateContext(NULL, count, devices, notify, data, status);
+}
+
+static cl_command_queue create_queue(cl_context context, cl_device_id d, cl_command_queue_properties given, cl_int *status) {
+    if (!getenv("STANDIN_UNTIMED") || !given) return real.clCreateCommandQueue(context, d, given, status);
+    *status = CL_INVALID_QUEUE_PROPERTIES;
+    return NULL;
+}
+
+static cl_command_queue create_queue_with(cl_context context, cl_device_id d, const cl_queue_properties *given, cl_int *status) {
+    return create_queue(context, d, given && given[0] == CL_QUEUE_PROPERTIES ? given[1] : 0, status);
 }
 
 static cl_int exec_info(cl_kernel kernel, cl_kernel_exec_info what, size_t size, const void *value) {
@@ -190,6 +201,8 @@ cl_int clIcdGetPlatformIDsKHR(cl_uint room, cl_platform_id *platforms, cl_uint *
         table->clGetPlatformInfo = platform_info;
         table->clGetDeviceInfo = device_info;
         table->clCreateContext = create_context;
+        table->clCreateCommandQueue = create_queue;
+        table->clCreateCommandQueueWithProperties = create_queue_with;
         table->clSetKernelExecInfo = exec_info;
         table->clBuildProgram = build;
         table->clGetKernelWorkGroupInfo = group_info;

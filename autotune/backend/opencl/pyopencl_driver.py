@@ -1,7 +1,7 @@
 """A driver's primitives, through pyopencl."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, TypeVar, cast
@@ -29,7 +29,7 @@ def sampler_modes(addressing: str, filtering: str) -> tuple[Any, Any]:
 
 
 def _translated(function: T) -> T:
-    @wraps(function)
+    @wraps(function, updated=())
     def call(*arguments: Any) -> Any:
         try:
             return function(*arguments)
@@ -148,9 +148,14 @@ class PyOpenCL:
         return perf_counter_ns().__int__
 
 
-def profiling_of(handle: Any) -> Any:
-    """The property of a queue that times events. Mesa's Panfrost refuses it, and gets the host's clock."""
-    return handle.queue_properties & cl.command_queue_properties.PROFILING_ENABLE
+def profiling_queue(make: Callable[[int], Handle]) -> Handle:
+    """Mesa's Panfrost lists profiling and refuses it. Its launches are timed by the host's clock."""
+    try:
+        return make(cl.command_queue_properties.PROFILING_ENABLE)
+    except DriverError as error:
+        if error.code != cl.status_code.INVALID_QUEUE_PROPERTIES:
+            raise
+        return make(0)
 
 
 def stamps_of(event: cl.Event) -> tuple[int, ...]:
@@ -181,4 +186,5 @@ def copy(queue: cl.CommandQueue, target: Any, source: Any, **keywords: Any) -> c
 
 @_translated
 def open_driver(handle: cl.Device, hints: dict[str, str]) -> PyOpenCL:
-    return PyOpenCL(cl.CommandQueue(vendor.context(handle, hints), handle, profiling_of(handle)))
+    make = partial(_translated(cl.CommandQueue), vendor.context(handle, hints), handle)
+    return PyOpenCL(profiling_queue(make))

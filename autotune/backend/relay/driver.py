@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 from weakref import ref
 
@@ -21,7 +22,7 @@ from autotune.backend.opencl import vendor
 from autotune.backend.opencl.pyopencl_driver import (
     HEADERS,
     needs_headers,
-    profiling_of,
+    profiling_queue,
     sampler_modes,
 )
 from autotune.backend.relay.devices import Described, info
@@ -56,8 +57,8 @@ class Relayed:
         listed = session.words(*properties), 1, session.words(self._id)
         self._send = session.send
         self._context = self._create("Context", "Context", *listed, 0, 0)
-        profiling = Wide(profiling_of(device))
-        self._queue = self._make("CommandQueue", "CommandQueue", self._id, profiling)
+        make = partial(self._make, "CommandQueue", "CommandQueue", self._id)
+        self._queue = profiling_queue(lambda properties: make(Wide(properties)))
         self._events = Events(session, self._queue.address)
         self._send = self._events.send
         self._reads: list[ref[Window]] = []
