@@ -18,7 +18,7 @@ from autotune.spec.macros import Macro
 from autotune.spec.source import MAX_BYTES, read_text, without_comments
 
 _MAX_CANDIDATES = 20_000
-_MARK = "AUTOTUNE_DEFINITION_OF_"
+MARK = "AUTOTUNE_DEFINITION_OF_"
 _DIRECTIVE = re.compile(r"\s*#\s*(include|define)\b(.*)")
 _LITERAL = re.compile(r'\s*#\s*(include)\s*(["<][^">]+[">])')
 
@@ -69,12 +69,12 @@ class _Build:
     def macro(self, name: str) -> Macro | None:
         own = self._defined.get(name, [])
         if own and (number := self._choose(name, len(own) + 1)):
-            self.tests.add(f"defined({name}) && {_MARK}{name} == {number}")
+            self.tests.add(f"defined({name}) && {MARK}{name} == {number}")
             return own[number - 1]
         settings = self.settings(lambda setting: name in setting.macros)
         given = [setting.macros[name] for setting in settings if name in setting.macros]
         if own:
-            self.tests.add(f"!defined({_MARK}{name})" if given else f"!defined({name})")
+            self.tests.add(f"!defined({MARK}{name})" if given else f"!defined({name})")
             self.lacks_macro |= not given
         return given[-1] if given else None
 
@@ -111,7 +111,7 @@ class Inliner:
         )
         start = self.inline(forced, base) + '#line 1 "source"\n' if forced else ""
         whole = start + self.inline(text, folder)
-        if self._marked or not (marked := set(re.findall(rf"{_MARK}(\w+)", whole))):
+        if self._marked or not (marked := set(re.findall(rf"{MARK}(\w+)", whole))):
             return whole
         # Only now is it known which macros' definitions need a mark.
         self._marked, self._defined, self._budget = marked, {}, MAX_BYTES
@@ -153,7 +153,7 @@ class Inliner:
             if macro not in (known := self._defined.setdefault(name, [])):
                 known.append(macro)
             if name in self._marked:
-                return f"#undef {_MARK}{name}\n#define {_MARK}{name} {known.index(macro) + 1}"
+                return f"#undef {MARK}{name}\n#define {MARK}{name} {known.index(macro) + 1}"
         return ""
 
     def _included(self, found: re.Match[str], folder: Path, within: tuple[Path, ...]) -> str:

@@ -1,20 +1,39 @@
 """A spec made in Python, from source text and example arguments."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import keyword
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from autotune.errors import SpecError
-from autotune.spec import dtypes, fields
-from autotune.spec.infer import layout_of
-from autotune.spec.model import Spec
+from autotune.errors import SpecError, suggest
+from autotune.model.plan import Role
+from autotune.spec import dtypes, examples, fields, options, spelling
+from autotune.spec.builds import is_declared
+from autotune.spec.examples import Keys
+from autotune.spec.expr import Expr
+from autotune.spec.frontend.ask import ask
+from autotune.spec.frontend.facts import (
+    IMAGE,
+    POINTER,
+    SAMPLER,
+    Facts,
+    Kernel,
+    Question,
+    entry_point,
+)
+from autotune.spec.keys import KEYS
+from autotune.spec.model import LOCALS, Spec
 from autotune.spec.read import make_spec
-from autotune.spec.signature import Parameter, entry_point, resolve, role_of
-from autotune.spec.source import substitute, without_comments
+from autotune.spec.source import substitute, without_comments, words_in
+from autotune.spec.views import Array
 
 _WHERE = "the source text"
+_Use = tuple[Kernel, int]
+"""A kernel, and which of its parameters an argument is."""
 
 
 def from_source(
@@ -30,68 +49,73 @@ def from_source(
 ) -> Spec:
     """A spec for `tune`, `load` and `lookup`.
 
-    `args` are numpy arrays and numbers, in the kernel's order or by its names; a dict such as
-    `{"role": "local", ...}` is taken as in a YAML spec. `global_size` is numbers, or expressions
-    over the integer arguments and params. `outputs` names the arrays that the kernel writes, where
-    the source does not show it. `widen=False` says that the kernel is only for data like the
-    examples. Other keywords (`params`, `constraints`, `pad`...) are a spec's keys.
+    `args` are numpy arrays, numbers, structs and None for NULL, in the kernel's order or by its
+    names; a dict such as `{"role": "local", ...}` is taken as in a YAML spec. Without a `reference`,
+    the default config's output stands in. `global_size` is numbers, or expressions over the integer
+    arguments and params. `outputs` names the arrays to check. `widen=False` says that the kernel is
+    only for data like the examples. Other keywords (`params`, `pad`, `steps`...) are a spec's keys.
     """
-    if args is None or not callable(reference) or global_size is None:
-        raise SpecError(f"{_WHERE}: pass args, a reference function and global_size with it")
+    if unknown := keys.keys() - KEYS.keys():
+        mend = suggest(min(unknown), [*KEYS, "global_size", "outputs", "widen"])
+        raise SpecError(f"{_WHERE}: '{min(unknown)}' is no option; {mend}")
+    steps = list(_launches(keys.get("steps")))
+    if args is None or (global_size is None and not steps):
+        raise SpecError(f"{_WHERE}: pass args and global_size with it")
+    if reference is not None and not callable(reference):
+        raise SpecError(f"{_WHERE}: reference: give a function, or leave it out")
     code = without_comments(source)
-    kernel, parameters = entry_point(code, kernel, _WHERE)
-    names = [parameter.name for parameter in parameters]
-    values = dict(args) if isinstance(args, Mapping) else dict(zip(names, args, strict=False))
-    if len(args) != len(names) or values.keys() != {*names}:
-        raise SpecError(f"{_WHERE}: args: {kernel} takes {', '.join(names)}; give each once")
+    facts = ask(Question(source, _first_options(keys, args, code)), _WHERE)
+    values, uses = _bound(facts, args, steps, kernel)
+    first = {name: used[0][0].parameters[used[0][1]] for name, used in uses.items()}
     arrays = {
-        p.name: np.asarray(values[p.name])
-        for p in parameters
-        if (p.pointer or "image" in p.type) and not isinstance(values[p.name], Mapping)
+        name: np.asarray(value.get() if hasattr(value, "base_data") else value)
+        for name, value in values.items()
+        if value is not None and not isinstance(value, Mapping)
+        if name in first and first[name].kind in (POINTER, IMAGE)
     }
     counts = {name: int(v) for name, v in values.items() if isinstance(v, int | np.integer)}
-    global_size = fields.listed(global_size)
-    sizes = _sizes(counts, arrays, global_size)
+    launches = steps or [{"global": global_size, "global_offset": keys.get("global_offset")}]
+    grid = [
+        n
+        for s in launches
+        for key in ("global", "global_offset")
+        for n in fields.listed(s.get(key))
+    ]
+    sizes = _sizes(counts, arrays, grid)
     spelled = {name: sizes.get(count, str(count)) for name, count in counts.items()}
-    taken = inspect.signature(reference).parameters
+    taken = _taken(reference)
 
     def over_sizes(item: Any) -> Any:
         if isinstance(item, str):
             return substitute(item, spelled)
         return item if callable(item) else sizes.get(int(item), int(item))
 
-    def describe(parameter: Parameter) -> Mapping[str, Any]:
-        name, value = parameter.name, values[parameter.name]
-        if isinstance(value, Mapping):
-            return value
-        declared = resolve(parameter.type, code)
-        if name not in arrays:
-            dtype = (
-                dtypes.spell(*declared) if declared else "int32" if name in counts else "float32"
-            )
-            if isinstance(value, np.generic) and not value.dtype.names:
-                dtype = value.dtype.name
-            return {"dtype": dtype, "value": spelled.get(name, fields.listed(value))}
-        shape, base = layout_of(arrays[name])
-        if declared and "f" in (base.kind, declared[0][0]) and declared[0] != base:
+    def describe(name: str, value: Any) -> Keys:
+        where = f"{_WHERE}: args ({name})"
+        if name not in first or examples.is_written_out(first[name], value):
+            return dict(value) if isinstance(value, Mapping) else {"dtype": "int64", "value": value}
+        if first[name].kind == SAMPLER or first[name].space == "local":
+            local = {"role": "local", "dtype": "float32", "shape": ["LOCAL_X"]}
             raise SpecError(
-                f"{_WHERE}: args ({name}): is {base}, but the kernel takes "
-                f"{parameter.type}; convert it with .astype(np.{declared[0]})"
+                f"{where}: give a dict, as in {local if first[name].space else {'sampler': True}}"
             )
-        role = role_of(parameter, code) or ("in" if name in taken else "out")
-        if outputs is not None:
-            role = "in" if name not in outputs else "inout" if role == "inout" else "out"
-        image = "image" in parameter.type
-        return {
-            "role": "inout" if role == "out" and name in taken else role,
-            "dtype": dtypes.spell(base.name, shape[2] if image and len(shape) > 2 else 1),
-            "shape": [*map(over_sizes, shape[:2] if image else shape)] or [1],
-            "image": image,
-        }
+        if value is None:
+            return {"value": None}
+        if name not in arrays:
+            found = examples.scalar_keys(first[name], value, where)
+            plain = type(value) is int and value < 2**31 and found["dtype"] == "uint32"
+            if plain and not spelling.shows_type(uses[name][0][0], first[name], code):
+                found["dtype"] = "int32"
+            return found | ({"value": spelled[name]} if name in spelled else {})
+        for used in uses[name] if _is_settled(facts, keys) else ():
+            examples.check_elements(*used, arrays[name], where)
+        found, arrays[name] = examples.array_keys(first[name], arrays[name], over_sizes, where)
+        return found | {"role": _role(name, uses[name], facts, code, taken, outputs)}
 
-    described = [{"name": parameter.name, **describe(parameter)} for parameter in parameters]
-    roles = {arg["name"]: arg.get("role") for arg in described}
-    given = {name: array for name, array in arrays.items() if roles[name] != "out"}
+    as_given = dict(arrays)
+    described = {name: {"name": name, **describe(name, value)} for name, value in values.items()}
+    _join_aliases(described, as_given, taken or ())
+    given = {n: a for n, a in arrays.items() if described[n].get("role") in (Role.IN, Role.INOUT)}
 
     def inputs(**size: int) -> dict[str, Any]:
         """At another size, floats are repeated or cut. Integers may be indices, so they stay."""
@@ -99,25 +123,159 @@ def from_source(
         return given | {
             name: np.resize(array, [lengths.get(n, int(n)) for n in array.shape])
             for name, array in given.items()
-            if array.dtype.kind == "f"
+            if array.dtype.kind in "fc"
         }
 
-    data = keys | {
-        "kernel": kernel,
+    def launch(step: Mapping[str, Any]) -> Keys:
+        found = dict(step)
+        for key in (key for key in ("global", "global_offset") if step.get(key) is not None):
+            found[key] = [*map(over_sizes, fields.listed(step[key]))]
+        return found | ({"steps": [*map(launch, step["steps"])]} if "steps" in step else {})
+
+    name = steps[0]["kernel"] if steps else entry_point(facts, kernel, _WHERE).name
+    data = keys | launch({"steps": keys["steps"]} if steps else {"kernel": name, **launches[0]})
+    data |= {
         "reference": reference,
         "inputs": inputs,
-        "args": described,
+        "args": [*described.values()],
         "sizes": [{name: length for length, name in sizes.items()}],
-        "global": [*map(over_sizes, global_size)],
         "constraints": [*map(over_sizes, fields.listed(keys.get("constraints")))],
     }
-    spec = make_spec(data, kernel, _WHERE, None, source)
+    spec = make_spec(data, kernel or name, _WHERE, None, source)
     return spec._replace(examples=frozenset(given if widen else ()))
 
 
-def _sizes(
-    counts: dict[str, int], arrays: dict[str, Any], global_size: list[Any]
-) -> dict[int, str]:
+def _launches(steps: Any) -> Iterator[Mapping[str, Any]]:
+    for step in fields.listed(steps):
+        place = fields.Place(f"{_WHERE}: steps")
+        if "steps" in fields.mapping(step, place):
+            yield from _launches(step["steps"])
+        elif lacking := {"kernel", "args", "global"} - step.keys():
+            raise place.error(f"'{min(lacking)}' is missing from one; add it")
+        else:
+            yield step
+
+
+def _first_options(keys: Keys, args: Any, code: str) -> str:
+    """Those of the first config, as far as they can be known before there is a spec."""
+    place = fields.Place(_WHERE, joint=": ")
+    words = options.split(KEYS["options"].read(keys.get("options"), place), f"{_WHERE}: options")
+    params = KEYS["params"].read(keys.get("params"), place.at("params"))
+    scope: Keys = dict.fromkeys(words_in(code) & {*LOCALS}, 1)
+    scope |= {name: values[0] for name, values in params.items()}
+    macros = {name: value for name, value in scope.items() if not is_declared(name, code)}
+    for name, choices in fields.mapping(keys.get("types"), place.at("types")).items():
+        with suppress(KeyError, IndexError):
+            scope[name] = str(fields.listed(choices)[0])
+            macros |= {name: (c_name := dtypes.c_name(scope[name])), f"{name}_IS_{c_name}": 1}
+    for name, define in fields.mapping(keys.get("defines"), place.at("defines")).items():
+        macros[name] = 1
+        with suppress(SpecError):
+            known = {k: v if isinstance(v, str) else float(v) for k, v in scope.items()}
+            value = Expr(define, known, _WHERE)(known)
+            macros[name] = value if isinstance(value, str) else f"{value + 0.0:.17g}"
+    flags = {n for n in params if options.is_flags(params[n], n, words_in(code))}
+    given = [str(v) if n in flags else f'-D{n}="{v}"' for n, v in macros.items()]
+    return " ".join([*(f"'{word}'" for word in words), *given])
+
+
+def _is_settled(facts: Facts, keys: Keys) -> bool:
+    """Whether every device reads the source as we did. If not, tuning asks the device."""
+    chosen = (name for key in ("params", "types", "defines") for name in keys.get(key) or ())
+    return not (facts.errors or facts.device_dependent or facts.defined.keys() & {*chosen})
+
+
+def _bound(
+    facts: Facts, args: Any, steps: Sequence[Mapping[str, Any]], wanted: str | None
+) -> tuple[Keys, dict[str, list[_Use]]]:
+    """The values by name, and where each is passed."""
+    if not steps:
+        kernel = entry_point(facts, wanted, _WHERE)
+        names = [parameter.name for parameter in kernel.parameters]
+        by_name = isinstance(args, Mapping)
+        values = (
+            {_unescaped(k): v for k, v in args.items()}
+            if by_name
+            else dict(zip(names, args, strict=False))
+        )
+        if len(args) != len(names) or values.keys() != {*names}:
+            raise SpecError(
+                f"{_WHERE}: args: {kernel.name} takes {', '.join(names)}; give each once"
+            )
+        return {n: values[n] for n in names}, {n: [(kernel, at)] for at, n in enumerate(names)}
+    if not isinstance(args, Mapping):
+        raise SpecError(f"{_WHERE}: args: with steps, give a dict of the names that the steps use")
+    uses: dict[str, list[_Use]] = {}
+    for step in steps:
+        kernel, passed = entry_point(facts, step["kernel"], _WHERE), fields.listed(step["args"])
+        if len(passed) != len(kernel.parameters):
+            names = [parameter.name for parameter in kernel.parameters]
+            raise SpecError(f"{_WHERE}: steps: {kernel.name} takes {', '.join(names)}; list each")
+        for at, name in enumerate(passed):
+            uses.setdefault(name, []).append((kernel, at))
+    return dict(args), uses
+
+
+def _unescaped(name: str) -> str:
+    return name[:-1] if re.fullmatch(r"\w+_", name) and keyword.iskeyword(name[:-1]) else name
+
+
+def _taken(reference: Callable[..., Any] | None) -> set[str] | None:
+    return (
+        None if reference is None else {*map(_unescaped, inspect.signature(reference).parameters)}
+    )
+
+
+def _role(
+    name: str,
+    uses: list[_Use],
+    facts: Facts,
+    code: str,
+    taken: Collection[str] | None,
+    outputs: Sequence[str] | None,
+) -> str:
+    """`taken` are the names that the reference takes, if there is one."""
+    parameters = [kernel.parameters[at] for kernel, at in uses]
+    first, writes = parameters[0], any(parameter.writes for parameter in parameters)
+    role: str = Role.IN if not writes else Role.INOUT if first.reads else Role.OUT
+    if uses[1:]:
+        between = role == Role.OUT and not parameters[-1].writes
+        if name not in outputs if outputs is not None else between:
+            return Role.SCRATCH if role == Role.OUT else role
+    elif shown := spelling.shown_role(uses[0][0], first, code):
+        # The text shows the other configs' branches too, but mixes up the kernels of one source.
+        doubted = (
+            writes and not facts.errors
+            if shown == Role.IN
+            else not writes and len(facts.kernels) > 1
+        )
+        role = role if doubted or (taken is None and role == Role.INOUT) else shown
+    elif taken is not None and writes:
+        role = Role.OUT if name not in taken else Role.IN if facts.errors else Role.INOUT
+    if outputs is not None:
+        role = Role.IN if name not in outputs else Role.INOUT if role == Role.INOUT else Role.OUT
+    return Role.INOUT if role == Role.OUT and name in (taken or ()) else role
+
+
+def _join_aliases(
+    described: dict[str, Keys], arrays: dict[str, Array], taken: Collection[str]
+) -> None:
+    """Where the kernel writes memory that it also gets under another name, it is one buffer."""
+    buffers = [name for name in arrays if "image" not in described[name]]
+    buffers.sort(key=lambda name: (-arrays[name].nbytes, name not in taken))
+    for at, name in enumerate(buffers):
+        for whole in (other for other in buffers[:at] if "role" in described[other]):
+            start = examples.place_in(arrays[name], arrays[whole])
+            roles = {described[whole]["role"], described[name]["role"]}
+            if start is not None and roles != {Role.IN}:
+                described[whole]["role"] = min(roles) if len(roles) == 1 else Role.INOUT
+                described[name] = {"name": name, "same_as": whole} | (
+                    {"offset": start} if start else {}
+                )
+                break
+
+
+def _sizes(counts: dict[str, int], arrays: dict[str, Any], grid: list[Any]) -> dict[int, str]:
     """The integer arguments that are lengths of the arrays, by value.
 
     If any larger number is left over, it may be tied to them in a way that we cannot see. Then all
@@ -125,5 +283,5 @@ def _sizes(
     """
     lengths = {length for array in arrays.values() for length in array.shape}
     sizes = {n: name for name, n in reversed(counts.items()) if n in lengths and n > 4}
-    numbers = {*lengths, *counts.values(), *(n for n in global_size if not isinstance(n, str))}
+    numbers = {*lengths, *counts.values(), *(n for n in grid if not isinstance(n, str))}
     return sizes if all(number <= 16 for number in numbers - sizes.keys()) else {}

@@ -283,7 +283,7 @@ _STEPS = _unread(type="array", items={"$ref": "#/$defs/step"}, minItems=1)
 GROUP_KEYS = _FLOW_KEYS | {"steps": _STEPS.means("Steps that run or repeat together.")}
 _LEVEL = choice(HINT_LEVELS)
 KEYS = {
-    "source": fields.path.means("The OpenCL C file, relative to this one."),
+    "source": several(fields.path, 1, 1000).means("The OpenCL C file, or several joined in order."),
     "binary": fields.path.means(
         "A program binary in place of a source, for the driver that made it."
     ),

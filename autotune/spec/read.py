@@ -13,7 +13,7 @@ from autotune.errors import SpecError, suggest
 from autotune.model.device import Device
 from autotune.model.plan import BINARY
 from autotune.spec import dtypes, fields, options, source, steps, yamlio
-from autotune.spec.builds import with_build_params
+from autotune.spec.builds import with_build_params, with_overrides
 from autotune.spec.fields import Place
 from autotune.spec.headers import Inliner
 from autotune.spec.images import as_in_source
@@ -31,6 +31,9 @@ _RELEASED = {
     "c30ef942e4fd7339": "e8b9a4ee4f9d2410",  # vecadd
 }
 """For each bundled kernel's version, the one in 0.1.0, whose configs mean the same."""
+
+UNFILLED = 'raise NotImplementedError("fill in the reference'
+"""All that a reference does as `init` writes it."""
 
 SpecLike = str | os.PathLike[str] | Spec
 
@@ -82,10 +85,11 @@ def make_spec(
     search = [(base / name).resolve() for name in options.operands(words, "-I")]
     if data.get("binary") is not None and not text:
         text = _binary(data, place)
+    files: list[Path] = []
     if not text:
         fields.mapping(data, place, KEYS, ["source"])
-        path = _read(data, "source", place)
-        text, folder = source.read_text(path, f"{where}: source"), path.resolve().parent
+        files = [*_read(data, "source", place)]
+        text, folder = source.joined(files, f"{where}: source"), files[0].resolve().parent
     whole = Inliner(search, f"{where}: source").inline(text, folder)
     spec = _spec_of(data, place, whole, options.fixed_options(words, False))
 
@@ -105,9 +109,23 @@ def make_spec(
             covered = _spec_of(data, place, whole, options.fixed_options(words, True))
             spec = covered._replace(earlier=(spec.version,))
         spec = spec._replace(missing_headers=tuple(inliner.missing))
+    spec = with_overrides(spec._replace(reference=None) if _is_unfilled(spec) else spec)
+    if files:  # after the hash, so that a file may be renamed
+        spec = spec._replace(source=source.named(spec.source, files))
+    search += [each.resolve().parent for each in files if each.resolve().parent != folder]
     spec = spec._replace(name=name_of(name) or spec.name, path=file)
     earlier = (*spec.earlier, *filter(None, [_RELEASED.get(spec.version)]))
     return spec._replace(include_dirs=(folder, *search) if whole != text else (), earlier=earlier)
+
+
+def _is_unfilled(spec: Spec) -> bool:
+    if not spec.reference or callable(target := spec.reference.target):
+        return False
+    with suppress(OSError):
+        if UNFILLED in (text := target[0].read_bytes().decode(errors="replace")):
+            stub = rf'(?m)^def {target[1]}\(.*\):\s+""".*"""\s+{re.escape(UNFILLED)}.*\s*\Z'
+            return bool(re.search(stub, text))
+    return False
 
 
 def _binary(data: Mapping[str, Any], place: Place) -> str:
@@ -231,6 +249,7 @@ def _version(spec: Spec) -> str:
     for at, arg in enumerate(spec.args):
         layout = arg.normalized, arg.order == "f", arg.same_as, arg.members, arg.offset
         rules += [(at, layout[:-1], arg.offset and arg.offset.canonical)] * any(layout)
+        rules += [(at, arg.channels)] * bool(arg.channels)
     plain = first.args == tuple(arg.name for arg in spec.args)
     if spec.steps[1:] or first.global_offset or first.when or first.loops or not plain:
         for stage in spec.steps:

@@ -9,11 +9,11 @@ from pathlib import Path
 from autotune.errors import SpecError
 from autotune.model.trial import Value
 from autotune.spec import dtypes, macros
-from autotune.spec.expr import Expr
+from autotune.spec.expr import Expr, Scope
 from autotune.spec.headers import Setting
 from autotune.spec.macros import Macro
 from autotune.spec.model import Spec
-from autotune.spec.options import FOLDER_FLAGS, FORCING_FLAGS, operands, split
+from autotune.spec.options import FOLDER_FLAGS, FORCING_FLAGS, flag_words, operands, split
 from autotune.spec.scopes import scopes
 
 
@@ -56,6 +56,22 @@ def settings_of(
     for name, define in spec.defines.items():
         settings.append(valued(name, define.canonical, dict.fromkeys(_outcomes(define, spec))))
     return settings, picks
+
+
+def options_at(spec: Spec, scope: Scope) -> str:
+    """What a build tells the preprocessor, without a device. A name in the scope beats its define."""
+    words, values = [*spec.options], {}
+    for name, define in spec.defines.items():
+        with suppress(SpecError):
+            values[name] = scope[name] if name in scope else define(scope)
+    values |= {name: scope[name] for name in spec.build_params if name not in spec.variables}
+    for name in spec.types:
+        values[name] = dtypes.c_name(str(scope[name]))
+        values[f"{name}_IS_{values[name]}"] = 1
+    for name, value in values.items():
+        text = value if isinstance(value, str) else f"{value + 0.0:.17g}"
+        words += flag_words(text) if name in spec.flags else [f'-D{name}="{text}"']
+    return " ".join(words)
 
 
 def _outcomes(define: Expr, spec: Spec) -> Iterator[Value]:

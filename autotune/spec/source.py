@@ -1,12 +1,13 @@
 """Reading C source: its text, its words and its simple macros."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from autotune.errors import SpecError
 
 MAX_BYTES = 16 << 20
+DIRECTIVE = r"(?m)^[ \t]*#[ \t]*(\w+)((?:.*\\\r?\n)*.*)"
 _COMMENT = re.compile(r'("[^"\\\n]*(?:\\.[^"\\\n]*)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 
 
@@ -34,7 +35,29 @@ def read_text(path: Path, where: str) -> str:
         raise SpecError(f"{where}: cannot read {path}: {problem.strerror}") from None
     if "\0" in text:
         raise SpecError(f"{where}: {path} is not UTF-8 text; save it as UTF-8")
-    return text
+    # A C++ program may include a kernel file as a raw string, as CLBlast does.
+    wrapped = 'R"' in text and re.search(r'(?m)^R"(\w*)\(\s*$', text)
+    return (
+        re.sub(rf'(?m)^(R"{wrapped[1]}\(|\){wrapped[1]}";?)[ \t]*$', "", text) if wrapped else text
+    )
+
+
+def joined(files: Sequence[Path], where: str) -> str:
+    """One file's text. Several are included in order, so that each finds the headers beside it."""
+    texts = [read_text(file, where) for file in files]
+    if not texts[1:]:
+        return texts[0]
+    if odd := [file for file in files if re.search(r'[">\n]', str(file.resolve()))]:
+        raise SpecError(f"{where}: {odd[0]} cannot be joined; take the quote or > out of its path")
+    return "".join(f'#include "{file.resolve().as_posix()}"\n' for file in files)
+
+
+def named(whole: str, files: Sequence[Path]) -> str:
+    """With line marks by which a compiler's messages name the user's file."""
+    name = "source" if files[1:] else re.sub(r'["\\\n\r?]', "_", files[0].name)
+    if ' "source"' in whole:
+        whole = re.sub(r'(?m)^(#line \d+ )"source"$', lambda mark: f'{mark[1]}"{name}"', whole)
+    return f'#line 1 "{name}"\n{whole}'
 
 
 def split_arguments(code: str, start: int) -> list[str]:

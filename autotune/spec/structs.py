@@ -2,37 +2,20 @@
 
 import itertools
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from typing import Any
 
 from autotune.errors import SpecError, suggest
 from autotune.spec import dtypes
-from autotune.spec.builds import with_build_params
+from autotune.spec.builds import with_build_params, with_overrides
 from autotune.spec.expr import Expr, Scope
 from autotune.spec.frontend.ask import ask, ask_all
 from autotune.spec.frontend.facts import Question, dtype_of
 from autotune.spec.members import with_type
 from autotune.spec.model import Arg, Spec
-from autotune.spec.options import flag_words
 from autotune.spec.scopes import scopes
+from autotune.spec.settings import options_at
 
 _MAX_BUILDS = 64
-
-
-def options_at(spec: Spec, scope: Scope) -> str:
-    """What a build tells the preprocessor, without a device. A name in the scope beats its define."""
-    words, values = [*spec.options], {}
-    for name, define in spec.defines.items():
-        with suppress(SpecError):
-            values[name] = scope[name] if name in scope else define(scope)
-    values |= {name: scope[name] for name in spec.build_params if name not in spec.variables}
-    for name in spec.types:
-        values[name] = dtypes.c_name(str(scope[name]))
-        values[f"{name}_IS_{values[name]}"] = 1
-    for name, value in values.items():
-        text = value if isinstance(value, str) else f"{value + 0.0:.17g}"
-        words += flag_words(text) if name in spec.flags else [f'-D{name}="{text}"']
-    return " ".join(words)
 
 
 def is_foreign(arg: Arg, spec: Spec) -> bool:
@@ -51,7 +34,7 @@ def _leaves(written: Any) -> Iterator[Expr]:
 def with_source_types(given: Spec, code: str, words: Collection[str]) -> Spec:
     """`given` has all of its args in one list still, and does not know its build params."""
     flat = (arg._replace(value=(*arg.value, *_leaves(arg.written))) for arg in given.args)
-    spec = with_build_params(given._replace(args=tuple(flat)), code, words)
+    spec = with_overrides(with_build_params(given._replace(args=tuple(flat)), code, words))
     users = {arg.dtype: arg.name for arg in spec.args if is_foreign(arg, spec)}
     first = next(scopes(spec, ()))
     question = Question(spec.source, options_at(spec, first), (), tuple(users))

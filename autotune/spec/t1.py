@@ -11,12 +11,15 @@ import numpy as np
 
 from autotune.errors import SpecError
 from autotune.spec import dtypes
+from autotune.spec.builds import is_declared
 from autotune.spec.expr import Expr
 from autotune.spec.fields import listed
+from autotune.spec.frontend.ask import ask
+from autotune.spec.frontend.facts import Question
 from autotune.spec.headers import Inliner
 from autotune.spec.keys import MAX_VALUES
-from autotune.spec.signature import kernels_in, role_of
 from autotune.spec.source import read_text, without_comments
+from autotune.spec.spelling import is_spelled_out, shown_role
 
 Keys = dict[str, Any]
 
@@ -45,7 +48,7 @@ def _convert(kernel: Keys, space: Keys, path: Path) -> tuple[Keys, Keys]:
     places = [folder / kernel["KernelFile"], folder.parent / kernel["KernelFile"]]
     source = next((place for place in places if place.is_file()), places[0])
     text = read_text(source, f"{path}: KernelFile")
-    code = without_comments(Inliner([], str(path)).inline(text, source.parent))
+    code = without_comments(whole := Inliner([], str(path)).inline(text, source.parent))
     params = {
         p["Name"]: _values(p["Values"], f"{path}: {p['Name']}.Values")
         for p in space["TuningParameters"]
@@ -70,8 +73,10 @@ def _convert(kernel: Keys, space: Keys, path: Path) -> tuple[Keys, Keys]:
         stated.append(f"({count}) * ({group})" if in_groups else count)
         divided.append(f"cdiv({extent}, ({')*('.join(divisors)})) * ({group})")
 
-    parameters = kernels_in(code).get(kernel["KernelName"]) or []
-    inputs = [at for at, parameter in enumerate(parameters) if role_of(parameter, code) == "in"]
+    announced = ["-Dkernel_tuner=1"] * ("kernel_tuner" in code)
+    options = [*kernel.get("CompilerOptions", []), *announced]
+    firsts = (f'-D{n}="{v[0]}"' for n, v in params.items() if v and not is_declared(n, code))
+    inputs = _inputs(kernel, Question(whole, " ".join([*options, *firsts]), ()), code, path)
     args, makers = [], {}
     for at, argument in enumerate(kernel.get("Arguments", [])):
         arg = {"name": argument.get("Name", f"arg{at}")}
@@ -98,13 +103,12 @@ def _convert(kernel: Keys, space: Keys, path: Path) -> tuple[Keys, Keys]:
     references = kernel.get("ReferenceArguments", [])
     expected = {r["TargetName"]: _maker(r, by_name[r["TargetName"]], path) for r in references}
     unchecked = {arg["name"]: None for arg in args if arg.get("role") == "inout"}
-    announced = ["-Dkernel_tuner=1"] * ("kernel_tuner" in code)
     keys = {
         "source": str(source),
         "kernel": kernel["KernelName"],
         "params": params,
         "constraints": [plain(rule["Expression"]) for rule in space.get("Conditions", [])],
-        "options": [*kernel.get("CompilerOptions", []), *announced],
+        "options": options,
         "global": divided if problem else stated,
         "local": local,
         "args": args,
@@ -117,6 +121,17 @@ def _convert(kernel: Keys, space: Keys, path: Path) -> tuple[Keys, Keys]:
         keys["reference"] = lambda: unchecked | {name: make() for name, make in expected.items()}
     alone = problem and not any(kernel.get(f"GridDiv{axis}") for axis in "XYZ"[: len(local)])
     return keys, {"global": stated} if alone else {}
+
+
+def _inputs(kernel: Keys, question: Question, code: str, path: Path) -> list[int]:
+    """The arrays that the source plainly only reads, for arguments that do not say so themselves."""
+    arrays = (a for a in kernel.get("Arguments", []) if a["MemoryType"] not in ("Scalar", "Local"))
+    if all(array.get("AccessType") in _ROLES or array.get("Output") for array in arrays):
+        return []
+    found = ask(question, f"{path}: KernelFile").kernels.get(kernel["KernelName"])
+    if not found or not is_spelled_out(found):
+        return []
+    return [at for at, p in enumerate(found.parameters) if shown_role(found, p, code) == "in"]
 
 
 def _random_range(argument: Keys, dtype: str) -> list[float]:

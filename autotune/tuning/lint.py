@@ -1,9 +1,9 @@
-"""Mistakes that a driver accepts in silence: an overridden param, a scalar of another type."""
+"""Mistakes that a driver accepts in silence, or reports only by a number: arguments that do not fit."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,116 +11,168 @@ from autotune.backend.connection import Connection
 from autotune.backend.protocol import Build
 from autotune.errors import SpecError, suggest
 from autotune.model.failure import Failure
-from autotune.model.plan import Role, Slot
+from autotune.model.plan import IMAGE_RANKS, Plan, Role, Slot
 from autotune.model.trial import Config, Size
 from autotune.spec import dtypes
+from autotune.spec.agreement import holds, reinterprets
 from autotune.spec.expr import Expr
+from autotune.spec.frontend.facts import (
+    IMAGE,
+    OTHER,
+    POINTER,
+    SAMPLER,
+    VALUE,
+    Kernel,
+    Parameter,
+    Question,
+    dtype_of,
+)
+from autotune.spec.model import Arg
 from autotune.spec.planner import Planner
-from autotune.spec.signature import Parameter, kernels_in
 from autotune.spec.source import without_comments, words_in
 from autotune.spec.space import default_config
+from autotune.spec.views import same_struct
 
-_MENDS = {"local": "role: local and a shape", "array": "a role and a shape", "scalar": "a value"}
+_KINDS: dict[str, str] = {Role.SCALAR: VALUE, Role.SAMPLER: SAMPLER, Role.LOCAL: "local"}
+_MENDS = {
+    "local": "role: local and a shape",
+    POINTER: "a role and a shape, or 'value: null'",
+    VALUE: "a value",
+    IMAGE: "a role, a shape and 'image: true'",
+    SAMPLER: "'sampler: true'",
+}
 
 
 def lint(connection: Connection, planner: Planner, size: Size, config: Config) -> None:
-    """What the text alone cannot settle is put to the compiler, as lines that fail to compile."""
+    """Where the device's compiler may read the source otherwise, it has to confirm a mistake."""
     if (spec := planner.spec).is_binary:
         return
-    code, plan = without_comments(spec.source), planner.plan(size, config)
-    kernels = kernels_in(code)
-    if spec.kernel not in words_in(code) and "##" not in code:
-        hint = suggest(spec.kernel, kernels)
-        raise SpecError(f"{spec.where}: kernel: the source has no '{spec.kernel}'; {hint}")
-    questions = {}
-    if spec.kernel in kernels and (parameters := kernels[spec.kernel]) is not None:
-        questions = dict(_type_questions(spec.where, parameters, (*plan.args_of(plan.steps[0]),)))
+    from autotune.spec.frontend.parse import parse
 
-    names = "|".join([*spec.build_params, *spec.defines, *spec.types]) or "$^"
-    definition = re.compile(rf"(?m)^[ \t]*#[ \t]*define[ \t]+({names})\b(?:.*\\\n)*.*")
-    guarded = rf"#\s*(?:ifndef\s+|if\s*!\s*defined\s*\(?\s*)({names})\s*\)?\s*#\s*define\s+\1\b"
-    if not questions and len(definition.findall(code)) == len(re.findall(guarded, code)):
-        return
-    probe = definition.sub(r"#error autotune_overrides_\1_", code) + "".join(questions.values())
-
-    def log_of(config: Config) -> str:
-        own = plan._replace(options=planner.options(size, config))
-        try:
-            connection.call(Build(connection.task(probe, own)))
-        except Failure as failure:
-            return str(failure)
-        return ""
-
-    log = log_of(config)
-    for parameter, slot in questions:
-        if re.search(rf"error:.*autotune_type_of_{slot.name}_\b", log):
-            raise _disagreement(spec.where, parameter, slot)
-    # A source may well pin one param while another is off, so it takes two different configs.
-    if overridden := set(re.findall(r"autotune_overrides_(\w+)_", log)):
-        last = config | {name: own[-1] for name, own in planner.params.items() if name in config}
-        if overridden := overridden & set(re.findall(r"autotune_overrides_(\w+)_", log_of(last))):
-            name = min(overridden)
-            raise SpecError(
-                f"{spec.where}: params.{name}: the source has its own '#define {name}', "
-                f"which wins, so nothing would be tuned; remove it or wrap it in '#ifndef {name}'"
-            )
-
-
-def _type_questions(
-    where: str, parameters: list[Parameter], slots: tuple[Slot, ...]
-) -> Iterator[tuple[tuple[Parameter, Slot], str]]:
-    if len(parameters) != len(slots):
-        names = ", ".join(parameter.name for parameter in parameters)
-        counts = f"{len(parameters)} ({names}), not {len(slots)}"
-        raise SpecError(f"{where}: args: the kernel takes {counts}; list each, in order")
-    for parameter, slot in zip(parameters, slots, strict=True):
-        builtin = dtypes.parse_c(parameter.type)
-        kind = "array" if parameter.pointer else "scalar"
-        kind = "local" if "local" in parameter.qualifiers else kind
-        if (parameter.pointer or builtin) and kind != (
-            slot.role if slot.role in _MENDS else "array"
-        ):
-            mend = f"to fit the kernel's '{parameter.name}', give it {_MENDS[kind]}"
-            raise SpecError(f"{where}: args ({slot.name}): {mend}; is the order right?")
-        if slot.role != Role.SCALAR:
+    plan, device = planner.plan(size, config), planner.device
+    version = re.search(r"(\d)\.(\d)", f"{device.device_version} 1.2")
+    assert version
+    number = 100 * int(version[1]) + 10 * int(version[2])
+    question = Question(spec.source, " ".join(plan.options), (), (), device.extensions, number)
+    facts = parse(question)
+    sure = not (facts.errors or facts.device_dependent)
+    for at, stage in enumerate(spec.steps):
+        where = spec.where + f": steps ({stage.kernel})" * bool(spec.steps[1:])
+        if not (kernel := facts.kernels.get(stage.kernel)):
+            code = re.sub(r"(?m)^#line .*", "", without_comments(spec.source))
+            if stage.kernel not in words_in(code) and (sure or "##" not in code):
+                hint = suggest(stage.kernel, facts.kernels)
+                raise SpecError(f"{where}: kernel: the source has no '{stage.kernel}'; {hint}")
             continue
-        floating = slot.dtype.startswith("float")
-        if builtin:
-            name, lanes = builtin
-            nbytes = np.dtype(name).itemsize * (lanes + (lanes == 3))
-            if name.startswith("float") != floating or nbytes != slot.nbytes:
-                raise _disagreement(where, parameter, slot)
-        else:
-            test = f"sizeof({parameter.type}) == {slot.nbytes}"
-            if not slot.shape:
-                test += f" && (({parameter.type})1 / 2 != 0) == {int(floating)}"
-            # In an enum, compilers fold the float; the array's name then shows in the error.
-            mark = f"autotune_type_of_{slot.name}_"
-            line = f"\nenum {{ {mark}n = {test} }};\ntypedef char {mark} [{mark}n ? 1 : -1];\n"
-            yield (parameter, slot._replace(value=None)), line
+        args, taken = spec.args_of(stage), kernel.parameters
+        step = next((step for step in plan.steps if step.stage == at), None)
+        mistakes = []
+        if len(taken) != len(args):
+            counts = f"{len(taken)} ({', '.join(p.name for p in taken)}), not {len(args)}"
+            mistakes.append(f"args: the kernel takes {counts}; list each, in order")
+        elif step:
+            studied = question._replace(bodies=(kernel.name,))
+            for index, (arg, slot) in enumerate(zip(args, plan.args_of(step), strict=True)):
+                why = _wrong_kind(taken[index], slot) or _wrong_value(taken[index], arg, slot)
+                if not why and (why := _wrong_elements(taken[index], arg, slot)):
+                    whole = parse(studied).kernels.get(kernel.name, kernel)
+                    why *= not reinterprets(whole, index, np.dtype(slot.dtype))
+                mistakes += [f"args ({slot.name}): {why}"] * bool(why)
+        if mistakes and (sure or _confirmed(connection, spec.source, plan, kernel)):
+            raise SpecError("\n".join(f"{where}: {mistake}" for mistake in mistakes[:4]))
 
 
-def _disagreement(where: str, parameter: Parameter, slot: Slot) -> SpecError:
-    return SpecError(
-        f"{where}: args ({slot.name}): dtype is {slot.dtype}, but the kernel takes "
-        f"'{parameter.type} {parameter.name}' and would read garbage; change the dtype"
+def _wrong_kind(parameter: Parameter, slot: Slot) -> str:
+    kind = "local" if parameter.space == "local" else parameter.kind
+    if kind not in (OTHER, IMAGE if slot.image else _KINDS.get(slot.role, POINTER)):
+        return (
+            f"to fit the kernel's '{parameter.name}', give it {_MENDS[kind]}; is the order right?"
+        )
+    if parameter.image in IMAGE_RANKS and parameter.image != slot.image:
+        mend = f"write 'image: {parameter.image}', with {IMAGE_RANKS[parameter.image]} axes"
+        return f"the kernel takes '{parameter.type} {parameter.name}'; {mend}"
+    return ""
+
+
+def _disagreement(parameter: Parameter, arg: Arg, slot: Slot) -> str:
+    declared = f"{parameter.type} {'*' * (parameter.kind == POINTER)}{parameter.name}"
+    ours = f"{slot.nbytes} bytes" if arg.dtype == "bytes" else arg.dtype
+    ours += "" if arg.struct is not None or dtypes.parse(ours) else f" ({slot.dtype})"
+    layout = dtype_of(parameter.layout)
+    mend = parameter.type if layout.names else dtypes.spell(layout.base.name, (*layout.shape, 1)[0])
+    return (
+        f"dtype is {ours}, but the kernel takes '{declared}' and would read garbage; write {mend}"
     )
 
 
+def _wrong_value(parameter: Parameter, arg: Arg, slot: Slot) -> str:
+    if parameter.kind != VALUE or parameter.layout is None:
+        return ""
+    layout = dtype_of(parameter.layout)
+    fits = slot.nbytes == (4 * layout.base.itemsize if layout.shape == (3,) else layout.itemsize)
+    if arg.struct is None and not layout.names:
+        fits = fits and (layout.base.kind == "f") == slot.dtype.startswith("float")
+    return "" if fits else _disagreement(parameter, arg, slot)
+
+
+def _wrong_elements(parameter: Parameter, arg: Arg, slot: Slot) -> str:
+    if parameter.kind != POINTER or parameter.layout is None or not slot.shape:
+        return ""
+    layout, ours = dtype_of(parameter.layout), np.dtype(slot.dtype)
+    if slot.role in (Role.LOCAL, Role.SCRATCH, Role.ALIAS):  # only their room matters
+        return ""
+    if arg.struct is not None:
+        fits = not layout.names or same_struct(arg.struct, layout)
+    elif layout.names:
+        fits = ours.itemsize == 1 or (slot.offset + slot.nbytes) % layout.itemsize == 0
+    else:
+        fits = holds(layout.base, ours, slot.element)
+    return "" if fits else _disagreement(parameter, arg, slot)
+
+
+def _confirmed(connection: Connection, source: str, plan: Plan, kernel: Kernel) -> bool:
+    """Whether the device's compiler takes the kernel's declaration again, as we have read it."""
+    declared, sizes = [], []
+    for parameter in kernel.parameters:
+        name, layout = parameter.type, parameter.layout and dtype_of(parameter.layout)
+        if layout is not None and (layout.base.names or layout.shape[1:] or "atomic" in name):
+            sizes.append(f"sizeof({name}) == {layout.itemsize}")
+        elif layout is not None and layout.base.kind != "b":
+            name = dtypes.c_name(dtypes.spell(layout.base.name, (*layout.shape, 1)[0]))
+        if parameter.kind == POINTER:
+            name = f"{parameter.qualifiers} {name} *"
+        declared.append(f"{parameter.qualifiers} {name}" if parameter.image else name)
+    probe = f"{source}\n\n__kernel void {kernel.name}({', '.join(declared) or 'void'});\n"
+    probe += f"typedef char autotune_sizes[{' && '.join(sizes) or 1} ? 1 : -1];\n"
+    try:
+        connection.call(Build(connection.task(probe, plan)))
+    except Failure:
+        return False
+    return True
+
+
 def with_required_group(connection: Connection, planner: Planner, size: Size) -> Planner:
-    """Narrow the local size to a `reqd_work_group_size` that only the compiler could work out."""
+    """Narrow each local size to a `reqd_work_group_size` that only the compiler could work out."""
     spec = planner.spec
     if not spec.locals or "reqd_work_group_size" not in spec.source:
         return planner
     plan = planner.plan(size, default_config(planner, size))
     try:
-        (resources,) = connection.call(Build(connection.task(spec.source, plan))).resources
+        built = connection.call(Build(connection.task(spec.source, plan)))
     except Failure:
         return planner
-    group = dict(zip(spec.locals, resources.required_group or (), strict=False))
-    if not group or (not planner.null_allowed and plan.local_sizes[0] == tuple(group.values())):
-        return planner
-    not_null = Expr("LOCAL_X > 0", spec.locals, spec.where)
-    params = spec.params | {name: (int(items),) for name, items in group.items()}
-    narrowed = spec._replace(params=params, constraints=(*spec.constraints, not_null))
-    return Planner(narrowed, planner.device)
+    params: dict[str, Any] = {}
+    by_kernel = dict(zip(plan.kernels, built.resources, strict=True))
+    for step in plan.steps:
+        resources = by_kernel[step.kernel]
+        group = dict(
+            zip(spec.steps[step.stage].locals, resources.required_group or (), strict=False)
+        )
+        if planner.null_allowed or step.local_size != tuple(group.values()):
+            params |= {name: (int(items),) for name, items in group.items()}
+    firsts = (group[0] for group in spec.groups if group[0] in params)
+    not_null = [Expr(f"{name} > 0", spec.locals, spec.where) for name in firsts]
+    narrowed = spec._replace(
+        params=spec.params | params, constraints=(*spec.constraints, *not_null)
+    )
+    return Planner(narrowed, planner.device) if params else planner

@@ -89,5 +89,6 @@ def _origin(lines: list[str], line: int) -> str:
         number += 1
         if mark := _LINE_MARK.match(text):
             number, name = int(mark[1]) - 1, name if mark[2] is None else mark[2]
-    header = f" of {name}" * (name not in ("", "source"))
+    main = (mark := _LINE_MARK.match(lines[0])) and mark[2]
+    header = f" of {name}" * (name not in ("", "source", main))
     return f", line {number + 1}{header}" if line else ""

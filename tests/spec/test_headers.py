@@ -124,7 +124,7 @@ def test_a_flag_s_forced_header_is_in_the_source_and_not_in_the_build_s_options(
     (tmp_path / "f.h").write_text("int forced;")
     spec = read_spec(write_spec(tmp_path, params={"P": ["", "-w -include f.h"]}))
     ((name, test),) = spec.defines.items()
-    assert spec.source.startswith(f'#if {name}\n#line 1 "f.h"\nint forced;')
+    assert spec.source.startswith(f'#line 1 "scale.cl"\n#if {name}\n#line 1 "f.h"\nint forced;')
     assert [test({"P": value}) for value in spec.params["P"]] == [0, 1]
     assert flag_words("-w -include f.h") == ["-w"]
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from autotune.backend.codes import explain
 from autotune.backend.driver import Driver, DriverError, Handle, Resources
+from autotune.backend.features import lacking
 from autotune.backend.images import form_of
 from autotune.model.device import Device
 from autotune.model.failure import Failure, Status
@@ -48,8 +49,11 @@ class Program:
         try:
             driver.build(self.handle, " ".join(flags))
         except DriverError as error:
-            log = driver.log(self.handle).strip()[:MAX_LOG] or explain(error.code)
-            raise Failure(Status.COMPILE, log, build_failed=True) from None
+            log = driver.log(self.handle).strip() or explain(error.code)
+            if len(log) > MAX_LOG and (first := re.search(r"(?m)^.*\berror\b", log)):
+                log = log[first.start() :]  # warnings would crowd it out
+            advice = lacking(driver.device, source, options, log := log[:MAX_LOG])
+            raise Failure(Status.COMPILE, f"{advice}\n{log}".strip(), build_failed=True) from None
 
     def kernel(self, name: str) -> Handle:
         try:

@@ -1,5 +1,7 @@
 """Listing the devices, and reading what they say about themselves."""
 
+import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -13,6 +15,7 @@ from autotune.model.device import Device, Kind
 from autotune.model.profiles import profile_of
 
 T = TypeVar("T")
+_MORE_DRIVERS = "OCL_ICD_FILENAMES"
 
 
 def ask(query: Callable[[], T], otherwise: T) -> T:
@@ -23,8 +26,32 @@ def ask(query: Callable[[], T], otherwise: T) -> T:
         return otherwise
 
 
+@cache
+def _pypi_runtime() -> str:
+    """Intel's wheel registers a path that does not exist. Whoever sets the vendors has chosen."""
+    places = (os.path.join(folder, "..", "..", "libintelocl.so") for folder in sys.path if folder)
+    found = next(filter(os.path.isfile, places), "")
+    return "" if "OCL_ICD_VENDORS" in os.environ else found and os.path.abspath(found)
+
+
+@cache
+def _start_loader() -> None:
+    """It reads its settings once. They are put back, as programs that we start would inherit them."""
+    before = os.environ.get(_MORE_DRIVERS)
+    os.environ[_MORE_DRIVERS] = ":".join(filter(None, [before, _pypi_runtime()]))
+    ask(cl.get_platforms, list[Any]())
+    if before is None:
+        del os.environ[_MORE_DRIVERS]
+    else:
+        os.environ[_MORE_DRIVERS] = before
+
+
 def all_devices() -> list[cl.Device]:
+    if added := bool(_pypi_runtime()):
+        _start_loader()
     platforms: list[Any] = ask(cl.get_platforms, list[Any]())
+    # Last, so that the other devices keep their numbers, and the default stays.
+    platforms.sort(key=lambda platform: added and platform.name == "Intel(R) OpenCL")
     return [device for platform in platforms for device in ask(platform.get_devices, list[Any]())]
 
 

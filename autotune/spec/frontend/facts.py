@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from autotune.errors import SpecError, suggest
+
 Layout = Any
 """A numpy name; `[layout, shape]` for a vector or an array; or numpy's dict for a struct."""
 
@@ -13,7 +15,8 @@ class Question(NamedTuple):
     options: str = ""
     """As `clBuildProgram` takes them."""
     bodies: tuple[str, ...] | None = None
-    """The kernels whose code is studied: None for all. With `()` no function's body is parsed."""
+    """The kernels whose code is studied: None for all. With `()` no function's body is parsed,
+    which is quick, and a kernel's `macros` are only those of its head."""
     types: tuple[str, ...] = ()
     """Names to be read as types after the last line, as a macro may be one."""
     extensions: str | None = None
@@ -39,6 +42,8 @@ class Parameter(NamedTuple):
     reads: bool = True
     writes: bool = True
     """Both are true where the code does not show, as far as the declaration allows."""
+    qualifiers: str = ""
+    """Of an image, or of what a pointer points to."""
 
 
 class Kernel(NamedTuple):
@@ -74,6 +79,17 @@ class Facts(NamedTuple):
     """The source's own macros without parameters that hold in this build, with their bodies."""
     device_dependent: bool
     """Whether an `#if` tests a name that a compiler may define, so that it may see other code."""
+
+
+def entry_point(facts: Facts, wanted: str | None, where: str) -> Kernel:
+    """The kernel that is named, or the only one."""
+    if not facts.kernels:
+        why = f"; {facts.errors[0]}" if facts.errors else ""
+        raise SpecError(f"{where}: has no '__kernel void' function{why}")
+    name = wanted or (next(iter(facts.kernels)) if len(facts.kernels) == 1 else "")
+    if name not in facts.kernels:
+        raise SpecError(f"{where}: say which kernel to tune; {suggest(name, facts.kernels)}")
+    return facts.kernels[name]
 
 
 def dtype_of(layout: Layout) -> Any:

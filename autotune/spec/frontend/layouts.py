@@ -95,12 +95,17 @@ def parameter_of(cursor: Any, number: int) -> Parameter:
         const = "const" in words or space == "constant"
         written = re.split(r"[*\[]", cursor.type.spelling)[0]
         layout = layout_of(target) if valid else None
-        return Parameter(name, POINTER, _bare(written), layout, space, const, writes=not const)
+        marks = " ".join([f"__{space}", *(w for w in ("const", "volatile") if w in words)])
+        found = Parameter(name, POINTER, _bare(written), layout, space, const)
+        return found._replace(writes=not const, qualifiers=marks)
     written = _bare(cursor.type.spelling)
     if image := re.search(r"\bimage(\dd\w*)_t$", full):
         const, shape = "__read_only" in full, image[1].replace("1d_buffer", "buffer")
-        reads = "__write_only" not in full
-        return Parameter(name, IMAGE, written, None, "", const, shape, reads, not const)
+        reads, access = (
+            "__write_only" not in full,
+            "".join(re.findall(r"__(?:read|write)_\w+", full)),
+        )
+        return Parameter(name, IMAGE, written, None, "", const, shape, reads, not const, access)
     if kind == TypeKind.OCLSAMPLER.value:
         return Parameter(name, SAMPLER, written, None, writes=False)
     layout = layout_of(type_) if valid else None

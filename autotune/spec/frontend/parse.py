@@ -35,7 +35,7 @@ _GROUP = re.compile(
     r"(async_)?work_group_\w+|wait_group_events|reqd_work_group_size|(__)?asm(__)?|enqueue_kernel|"
     r"__builtin_(?!astype|inf|huge_val|expect|nan)\w+"
 )
-_OF_THE_DEVICE = re.compile(r"__\w+|cl(es)?_\w+|FP_FAST_\w+|(?i:pocl)\w*|CL_VERSION\w+")
+OF_THE_DEVICE = re.compile(r"__\w+|cl(es)?_\w+|FP_FAST_\w+|(?i:pocl)\w*|CL_VERSION\w+")
 _AXIS = re.compile(r"\bget_(?:global|local|group|num|enqueued_local)_(?:id|size|groups|offset)\(")
 
 
@@ -165,7 +165,7 @@ def parse(question: Question) -> Facts:
         unit.undefined,
         frozenset(reach.tested),
         defined,
-        any(map(_OF_THE_DEVICE.fullmatch, reach.tested - defined.keys())),
+        any(map(OF_THE_DEVICE.fullmatch, reach.tested - defined.keys())),
     )
     texts = {name: "\n".join(map(library.printed, some)) for name, some in functions.items()}
     usage = Usage(dict(functions))
@@ -199,7 +199,7 @@ def _with_callees(name: str, texts: Mapping[str, str]) -> Iterator[str]:
 
 def _studied(kernel: Kernel, cursor: Any, code: str, facts: Facts, usage: Usage) -> Kernel:
     words, parameters = words_in(code), kernel.parameters
-    if any(map(_OF_THE_DEVICE.fullmatch, kernel.macros & facts.tested - facts.defined.keys())):
+    if any(map(OF_THE_DEVICE.fullmatch, kernel.macros & facts.tested - facts.defined.keys())):
         words |= kernel.macros  # the device's compiler may take other branches
     unsure = bool(facts.errors or words & facts.undefined.keys())
     axes = [

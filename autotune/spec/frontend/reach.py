@@ -9,9 +9,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from autotune.spec.source import blanked, words_in
+from autotune.spec.source import DIRECTIVE, blanked, words_in
 
-_DIRECTIVE = re.compile(r"(?m)^[ \t]*#[ \t]*(\w+)((?:.*\\\r?\n)*.*)")
 _PASTES = "##"
 Stretch = tuple[int, int]
 
@@ -32,7 +31,7 @@ class Reach:
         def enclosing(offset: int) -> list[set[str]]:
             return chains[bisect.bisect_right(starts, offset) - 1]
 
-        bare = _DIRECTIVE.sub(lambda found: " " * len(found[0]), code)
+        bare = re.sub(DIRECTIVE, lambda found: " " * len(found[0]), code)
         spans = sorted(span for span, _ in declared)
         loose: list[tuple[int, set[str]]] = []
         for start, end in skipped:
@@ -57,7 +56,7 @@ class Reach:
     def _directives(self, code: str) -> tuple[list[int], list[list[set[str]]]]:
         """From each offset on, the words of the `#if` chains around it."""
         starts, chains, later = [0], [list[set[str]]()], []
-        for found in _DIRECTIVE.finditer(code):
+        for found in re.finditer(DIRECTIVE, code):
             verb, words, around = found[1], words_in(found[2]) - {"defined"}, chains[-1]
             if verb.startswith(("if", "elif")):
                 self.tested |= words

@@ -1,0 +1,223 @@
+"""A source read under guesses for the macros that it needs, and the params that it may have."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from autotune.errors import SpecError, suggest
+from autotune.spec import dtypes
+from autotune.spec.frontend.facts import Facts, Kernel, Question, dtype_of, entry_point
+from autotune.spec.frontend.parse import OF_THE_DEVICE, parse
+from autotune.spec.model import LOCALS
+from autotune.spec.overrides import directives, without_definitions
+from autotune.spec.source import DIRECTIVE, blanked, words_in
+
+_MAX_GUESSES, _MAX_PARAMS = 60, 24
+GROUP_MACRO = re.compile(
+    r"(?i)(block|wg|work_?group|group|local)_?(size|dim)?_?([xyz012])?|wgs\d?|bs|l?ws|lsize\d?"
+)
+_TILE = re.compile(
+    r"(?i)\w*(tile|block|blk|unroll|wpt|wgs|vec(tor)?_?(size|width|[ab]$)|per_?(wi|thread|item|work)|"
+    r"chunk|stride_size|group_size|local_size|n_dst|n_simdgroup|_dim[xy]?$)\w*|"
+    r"(?-i:[BTW][MNK]|TS[MNK]?|[MNK]0|VW\w?|WG\w*|[MNK]W[GI]\w?|[MN]DIM\w+|ITEMS)"
+)
+_ZERO = re.compile(r"(?i)\w*(leftover|partial|offset|pad|remainder|anchor)\w*")
+_ONE = re.compile(r"(?i)\w*cn|\w*(stride|dilation|batch|channels|multiplier|scale|bytes)\w*")
+_EXTENT = re.compile(r"(?i)[mnk]|(\w+_)?(width|height|depth|rows|cols)")
+_TYPE = re.compile(r"\w*(TYPE|[tT]ype)\w*|\w*[a-z_]T\d?|[A-Z]?T\d?|real")
+_GATE = r"(?<![!\w])defined[\s(]*(\w+)|^ifdef\s+(\w+)|^(?:el)?if\s+(\w+)$"
+
+
+class Reading(NamedTuple):
+    kernel: Kernel
+    facts: Facts
+    values: dict[str, str]
+    """The macros that it was read with."""
+    guessed: tuple[str, ...]
+
+
+def _free_words(code: str) -> set[str]:
+    """Those that an option could define: no macro's parameter, and nothing that is assigned to."""
+    words = words_in(re.sub(DIRECTIVE, "", code))
+    for line in directives(code):
+        own = re.match(r"\s*\w+\((.*?)\)", line.found[2]) if line.verb == "define" else None
+        words |= words_in(line.found[2]) - words_in(own[1] if own else "")
+    return words - {*re.findall(r"(\w+)\s*=(?!=)", code)}
+
+
+class Reader:
+    def __init__(self, source: str, where: str) -> None:
+        self.source, self.code, self._where = source, blanked(source), where
+        self._words = _free_words(self.code)
+        self._defined = {*re.findall(r"#\s*define\s+(\w+)", self.code)}
+
+    def facts(self, values: Mapping[str, str], kernel: str | None = None) -> Facts:
+        plain = {name for name in values if name in self._defined}
+        options = shlex.join(f"-D{name}={value}" for name, value in values.items())
+        source = without_definitions(self.source, plain) if plain else self.source
+        return parse(Question(source, options, (kernel or "",)))
+
+    def read(self, given: Mapping[str, str], wanted: str | None) -> Reading:
+        values = dict.fromkeys(self._words & {*LOCALS} - self._defined, "8") | dict(given)
+        facts, hidden = self.facts(values), self.gates()
+        if not wanted and not facts.kernels and len(hidden) == 1:
+            wanted = next(iter(hidden))
+        if wanted not in facts.kernels and wanted in hidden:
+            gates = (name for name in hidden[wanted] if name not in {*values, *facts.defined})
+            values |= {name: self._guesses(name, "value")[0] for name in gates}
+            facts = self.facts(values)
+        elif hidden and wanted not in facts.kernels and (wanted or len(facts.kernels) != 1):
+            mend = suggest(wanted or "", {**facts.kernels, **hidden})
+            raise SpecError(f"{self._where}: say which kernel to tune with --kernel; {mend}")
+        for _ in range(_MAX_GUESSES):
+            if not (needed := next(self._needed(facts, values), None)):
+                break
+            name, tries = needed[0], []
+            for guess in self._guesses(*needed):
+                tries.append((self.facts(values | {name: guess}), guess))
+                if not tries[-1][0].errors:
+                    break
+            facts, values[name] = min(tries, key=lambda pair: self._badness(pair[0]))
+        name = entry_point(facts, wanted, self._where).name
+        guessed = tuple(name for name in values if name not in given and name not in LOCALS)
+        facts = self.facts(values, name)
+        return Reading(facts.kernels[name], facts, values, guessed)
+
+    def _badness(self, facts: Facts) -> int:
+        """A guess may bring out the names that are missing behind it, which is no fault of its own."""
+        return sum(
+            not re.search("undeclared identifier|unknown type", e) for e in facts.errors
+        ) + sum(name not in self._words for name in facts.undefined)
+
+    def gates(self) -> dict[str, list[str]]:
+        """For each kernel that the text names, in any branch, what must be defined to reach it."""
+        found: dict[str, list[str]] = {}
+        marks = [(line.found.end(), line.tests) for line in directives(self.code)]
+        for kernel in re.finditer(
+            r"\b(?:__)?kernel\s+void\s+(\w+)\s*\((?![^()]*\)\s*\()", self.code
+        ):
+            chains = next((tests for end, tests in reversed(marks) if end < kernel.start()), [])
+            tests = (chain[-1].partition("||")[0] for chain in chains)
+            names = ["".join(groups) for test in tests for groups in re.findall(_GATE, test)]
+            found.setdefault(kernel[1], [n for n in names if n.isidentifier()])
+        return found
+
+    def _needed(self, facts: Facts, values: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+        """Each macro that lacks a value, and its use. An unknown name may be pasted from one."""
+        for name, use in facts.undefined.items():
+            pasted = name not in self._words or name in self._defined
+            ends = (w for w in self._words if name.startswith(w) or name.endswith(w))
+            parts = [w for w in ends if w[1:] and w.isupper()] if pasted else [name]
+            parts = [w for w in parts if w not in values and w not in facts.defined]
+            parts = [w for w in parts if not pasted or w not in self._defined]
+            if parts and not (use == "function" and not re.search("(?i)conv", name)):
+                yield max(parts, key=len), "value" if pasted else use
+
+    def _cases(self, name: str) -> list[str]:
+        """The numbers that an `#if` tests it for."""
+        tests = " ".join(re.findall(rf"#\s*(?:el)?if.*\b{name}\b.*", self.code))
+        return sorted({*re.findall(rf"\b{name}\s*[=!]=\s*(\d+)", tests)}, key=int)
+
+    def _guesses(self, name: str, use: str) -> list[str]:
+        if (cases := self._cases(name))[1:] and not _ZERO.fullmatch(name):
+            return sorted(cases, key=lambda case: case != ("1" if name.endswith("cn") else "4"))
+        if re.match(r"(?i)convert|\w*_convert", name):
+            return ["", "convert_float"]
+        if use == "type" or _TYPE.fullmatch(name):
+            return ["float", "f", "int"]
+        if _ZERO.fullmatch(name):
+            return ["0", "1"]
+        if GROUP_MACRO.fullmatch(name) or _EXTENT.fullmatch(name) or re.match("(?i)tile", name):
+            return ["16", "1"]
+        return ["4", "1"] if re.match(r"VEC\w*SIZE|[NK]0$", name) else ["1", "4", "float"]
+
+    def params(self, reading: Reading) -> dict[str, dict[str, Kernel]]:
+        """For each macro that can be one, the kernel at each of its values that compiles."""
+        kernel, found = reading.kernel, {}
+        for name, first, others in list(self._candidates(reading))[:_MAX_PARAMS]:
+            builds = {first: kernel}
+            for value in (value for value in others if value != first):
+                facts = self.facts(reading.values | {name: value}, kernel.name)
+                other = facts.kernels.get(kernel.name)
+                if (
+                    other
+                    and len(facts.errors) <= len(reading.facts.errors)
+                    and _alike(other, kernel)
+                ):
+                    builds[value] = other
+            if reading.facts.errors or any(other.code != kernel.code for other in builds.values()):
+                found[name] = builds
+        return found
+
+    def _candidates(self, reading: Reading) -> Iterator[tuple[str, str, Sequence[str]]]:
+        kernel, facts, values, guessed = reading
+        lines = [line for line in directives(self.code) if line.verb == "define"]
+        defaults = [line.name for line in lines if line.is_a_default]
+        numbers = {n: v for n, v in (facts.defined | values).items() if v.isdecimal()}
+        loose = [n for n in guessed if n in numbers and not is_fixed(n) and not is_tile(n)]
+        valued = words_in(re.sub(r"(ifn?def\s+|defined\W*)\w+", "", self.code))
+        tested = sorted(facts.tested - numbers.keys() - self._defined - values.keys())
+        for name in dict.fromkeys([*defaults, *numbers, *tested]):
+            if (
+                name not in kernel.macros & valued
+                or name in LOCALS
+                or OF_THE_DEVICE.fullmatch(name)
+            ):
+                continue
+            cases = self._cases(name)
+            first = numbers.get(name, "0")
+            if name in tested:
+                if name.isupper() and len(tested) < 8:
+                    yield name, first, cases or ["1"]
+            elif name not in numbers:
+                continue
+            elif is_tile(name) and 0 < int(first) <= 1024:
+                yield name, first, _around(name, int(first))
+            elif name in defaults or (name in loose and len(loose) <= 4):
+                switch = first in "01" and (name in facts.tested or first == "0")
+                wide = cases if cases[1:] else _around(name, int(first))
+                yield name, first, ["0", "1"] if switch and not cases[1:] else wide
+
+
+def is_tile(name: str) -> bool:
+    return bool(_TILE.fullmatch(name) or GROUP_MACRO.fullmatch(name)) and not _ZERO.fullmatch(name)
+
+
+def is_extent(name: str) -> bool:
+    return bool(_EXTENT.fullmatch(name))
+
+
+def is_fixed(name: str) -> bool:
+    """Whether it reads like a part of the problem, which no config may change."""
+    return bool(_ZERO.fullmatch(name) or _ONE.fullmatch(name)) or is_extent(name)
+
+
+def _around(name: str, value: int) -> list[str]:
+    if GROUP_MACRO.fullmatch(name):
+        return ["4", "8", "16", "32", "64", "128", "256"]
+    near = [1, 2, 4, 8] if value <= 4 else [value // 4, value // 2, value * 2]
+    return [str(number) for number in near]
+
+
+def _alike(one: Kernel, other: Kernel) -> bool:
+    """Whether the same arguments and kind of launch serve both. The lanes of a pointer may differ."""
+
+    def signature(kernel: Kernel) -> object:
+        types = (
+            p.layout and (dtype_of(p.layout).base if p.space else p.layout)
+            for p in kernel.parameters
+        )
+        return [
+            *zip((p.kind for p in kernel.parameters), types, strict=True)
+        ], not kernel.required_size
+
+    return signature(one) == signature(other)
+
+
+def element_of(name: str, facts: Facts) -> tuple[str, int] | None:
+    """The numpy name and lanes of a type as clang prints it."""
+    if (layout := facts.types.get(name)) is None:
+        return dtypes.parse_c(name)
+    dtype = dtype_of(layout)
+    return None if dtype.base.names else (dtype.base.name, (*dtype.shape, 1)[0])
