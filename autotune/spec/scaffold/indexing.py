@@ -109,7 +109,7 @@ def _local_size(kernel: Kernel, axes: Mapping[int, Axis], body: str) -> Sequence
         return kernel.required_size[: kernel.rank]
 
     def arrays(space: str) -> list[list[int]]:
-        found = re.findall(rf"(?m)^\s*{space}(?!__)[\w ]+ \w+((?:\[\d+\])+)(?:;| =)", body)
+        found = re.findall(rf"(?m)^\s*{space}(?![\s_])[\w ]+ \w+((?:\[\d+\])+)(?:;| =)", body)
         return [[*map(int, re.findall(r"\d+", extents))] for extents in found]
 
     tiles = [axis.covers for axis in axes.values() if axis.by_group and axis.covers > 1]
@@ -188,7 +188,8 @@ def spread_of(kernel: Kernel, integers: Collection[str]) -> Spread:
     for at in (at for at in range(kernel.rank) if at not in axes):
         own = {f"get_group_id{at}", *(name for name in ids if "local" in name)}
         mine = [s for _, tree in definitions if (s := slopes(tree)).keys() <= own]
-        found_ = [axis_of(at, along) for along in mine if along.get(f"get_group_id{at}", 0) > 0]
+        mine = [along for along in mine if along.get(f"get_group_id{at}", 0) > 0]
+        found_ = [axis_of(at, along) for along in [s for s in mine if len(s) > 1] or mine]
         scaled = re.search(rf"_id\({at}\) \* (\d+)|\b(\d+) \* get_\w+_id\({at}\)", body)
         grouped = f"get_group_id({at})" in body and f"get_global_id({at})" not in body
         inline = Axis(covers=int(scaled[1] or scaled[2]) if scaled else 1, by_group=grouped)
@@ -197,5 +198,15 @@ def spread_of(kernel: Kernel, integers: Collection[str]) -> Spread:
     axes |= {
         at: axes[at]._replace(local=n) for at, n in enumerate(_local_size(kernel, axes, body)) if n
     }
+    tile = max(axis.covers for axis in axes.values())
+    for at, axis in axes.items():  # a group of several items covers more than one element
+        if (
+            axis.by_group
+            and axis.covers == 1
+            and axis.local > 1
+            and not shared
+            and kernel.rank == 2
+        ):
+            axes[at] = axis._replace(covers=tile)
     in_rows = any(axis.by_group for axis in axes.values())
     return Spread([axes[at] for at in range(kernel.rank)], shared * in_rows)

@@ -153,6 +153,10 @@ def _dims(kernel: Kernel, axes: list[Axis], shared: str, integers: list[str]) ->
         ]
         made_up = "n" if len(bounds) == 1 else ("nx", "ny", "nz")[at]
         dims.append(
-            next(n for n in (bound, *fitting, made_up, made_up + "_") if n and n not in dims)
+            next(
+                n
+                for n in (bound, *fitting, *spare[: at == 1], made_up, made_up + "_")
+                if n and n not in dims
+            )
         )
     return dims
