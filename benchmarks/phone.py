@@ -14,18 +14,18 @@ import os
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
 sys.path.insert(0, ROOT := str(Path(__file__).resolve().parents[1]))
 
-from autotune.backend.connection import connect
+from autotune.backend.connection import Pool, connect
 from autotune.diagnose.bench import problem_on
-from autotune.model.device import Device
-from autotune.spec.model import Spec
 from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
 from autotune.tuning.evaluator import DeviceEvaluator
+from autotune.verify.problem import Problem
 from tests.support import confined, phone
 from tests.support.specs import write_spec
 
@@ -36,21 +36,19 @@ def ignore(_: object) -> None:
     pass
 
 
-def search(spec: Spec, n: int, device: Device, remote: str | None) -> tuple[float, float]:
+def search(problem: Problem) -> tuple[float, float]:
     """Milliseconds for each trial, and for the best launch."""
-    configs = [{"BAD": 1, "LOCAL_X": size} for size in spec.params["LOCAL_X"]]
-    with (
-        connect(device, remote) as connection,
-        problem_on(connection, Planner(spec, connection.device), {"n": n}, configs[0]) as problem,
-    ):
-        evaluator = DeviceEvaluator([connection], problem, ignore, ignore, lambda: False)
-        for batch in configs[:1], configs[1:4], configs[4:]:  # the first two start the workers
-            began, trials = time.perf_counter(), []
-            evaluator.submit(batch)
-            while len(trials) < len(batch):
-                trials += evaluator.collect()
-            assert all(trial.time_ms for trial in trials), trials
-        return (time.perf_counter() - began) * 1e3 / len(trials), evaluator.best_ms or 0.0
+    connection, sizes = problem.setup.connection, problem.planner.spec.params["LOCAL_X"]
+    configs = [{"BAD": 1, "LOCAL_X": size} for size in sizes]
+    connection.restart(Pool.RUN)
+    evaluator = DeviceEvaluator([connection], problem, ignore, ignore, lambda: False)
+    for batch in configs[:1], configs[1:4], configs[4:]:  # the first two start the workers
+        began, trials = time.perf_counter(), []
+        evaluator.submit(batch)
+        while len(trials) < len(batch):
+            trials += evaluator.collect()
+        assert all(trial.time_ms for trial in trials), trials
+    return (time.perf_counter() - began) * 1e3 / len(trials), evaluator.best_ms or 0.0
 
 
 def main() -> None:
@@ -63,21 +61,23 @@ def main() -> None:
     if not confined.is_confined():
         os.environ["PYTHONPATH"] = os.pathsep.join([ROOT, os.environ.get("PYTHONPATH", ROOT)])
         os.execv(sys.executable, phone.confining(sys.executable, *sys.argv))
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         folder = Path(name)
         os.environ["PATH"] = phone.adb_on_path(folder / "adb")
         remote = phone.Phone(folder / "phone").start().remote
-        with connect(options.device, remote) as connection:
-            device = connection.device
+        there = stack.enter_context(connect(options.device, remote))
+        here = stack.enter_context(connect(device := there.device))
         sizes = [4 * (at + 1) for at in range(options.local_sizes)][::-1]
         spec = read_spec(write_spec(folder, params={"BAD": [1], "LOCAL_X": sizes}))
+        planner, first = Planner(spec, device), {"BAD": 1, "LOCAL_X": sizes[0]}
         print(f"{device.device_name}, {device.driver}: median ms")
         print(f"{'floats':>10}{'launch':>9}{'local':>9}{'adb':>9}{'more':>9}")
         for n in options.sizes:
-            pairs = [
-                [search(spec, n, device, place) for place in (None, remote)]
-                for _ in range(1 + options.repeats)
-            ][1:]
+            with (
+                problem_on(here, planner, {"n": n}, first) as ours,
+                problem_on(there, planner, {"n": n}, first) as theirs,
+            ):
+                pairs = [(search(ours), search(theirs)) for _ in range(1 + options.repeats)][1:]
             local, relayed = (median(pair[side][0] for pair in pairs) for side in (0, 1))
             figures = f"{local:9.2f}{relayed:9.2f}{relayed - local:9.2f}"
             print(f"{n:10}{pairs[0][0][1]:9.3f}{figures}", flush=True)

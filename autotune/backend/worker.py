@@ -88,6 +88,8 @@ class Server:
         self._header: Header = {}
         self._blobs: list[Any] = []
         self._drift = 1.0
+        self._bare: list[Plain] = []
+        """A builder's arrays, kept behind a relay, where making each costs a round trip."""
 
     @cached_property
     def _scanner(self) -> Scanner:
@@ -145,8 +147,10 @@ class Server:
         self._driver.flush()
         for event in events if self._profile.compiles_each_group else ():
             self._arm(Phase.JIT)
+            pause = 0.0 if self._driver.latency_ms else 0.001  # the way there and back is one
             while self._driver.status(event) > _RUNNING:
-                time.sleep(0.001)
+                time.sleep(pause)
+                pause = 0.001
             self._arm(Phase.LAUNCH)
             if event is not events[-1]:
                 finish(self._driver, event)
@@ -256,7 +260,12 @@ class Server:
         self._launch_bare(self._build(request.task), request.task.plan, self._data()[0])
 
     def _launch_bare(self, build: Program, plan: Plan, data: dict[str, Data]) -> None:
-        arrays = [Plain(self._driver, slot, data.get(slot.name)) for slot in plan.arrays]
+        arrays = self._bare
+        if data or [array.slot for array in arrays] != plan.arrays:
+            self._bare = []
+            arrays = [Plain(self._driver, slot, data.get(slot.name)) for slot in plan.arrays]
+        if self._driver.latency_ms and not data:
+            self._bare = arrays
         self._first_launch(Runner(build, plan, arrays))
 
     @_answer.register
