@@ -1,0 +1,126 @@
+/* A build is known by a hash of its source, options and headers, or else of its binary. */
+
+enum { MAX_HEADERS = 1024, MAX_TEXT = 16 << 20, MAX_DEVICES = 64 };
+
+typedef struct {
+  u64 hash, read[MAX_HEADERS];
+  int count;
+  const char *options;
+  Line line;
+} Scan;
+
+static void scan_text(Scan *scan, const char *text, const char *beside, int beside_size);
+
+static void scan_file(Scan *scan, const char *in, int in_size, const char *name, int name_size) {
+  char path[PATH_MAX], *text;
+  struct stat about;
+  if (*name == '/') in_size = 0;
+  snprintf(path, sizeof path, "%.*s%s%.*s", in_size, in, in_size ? "/" : "", name_size, name);
+  if (stat(path, &about) || !S_ISREG(about.st_mode) || about.st_size > MAX_TEXT) return;
+  u64 inode = mix_word(mix_word(SEED, about.st_dev), about.st_ino);
+  for (int at = 0; at < scan->count; at++)
+    if (scan->read[at] == inode) return;
+  FILE *file = scan->count < MAX_HEADERS ? fopen(path, "re") : NULL;
+  if (!file) return;
+  scan->read[scan->count++] = inode;
+  if ((text = calloc(1, about.st_size + 1))) {
+    size_t size = fread(text, 1, about.st_size, file);
+    u64 hash = mix(SEED, text, size);
+    scan->hash = mix_word(scan->hash, hash);
+    if (max_bytes && save(text, size, 0, "%016" PRIx64 ".text", hash)) {
+      PUT(&scan->line, ",{\"text\":" ID, hash);
+      put_text(&scan->line, "path", path);
+      PUT(&scan->line, "}");
+    }
+    scan_text(scan, text, path, strrchr(path, '/') ? strrchr(path, '/') - path : 0);
+  }
+  free(text), fclose(file);
+}
+
+/* Every file that an #include might mean, while it exists: programs often delete theirs. */
+static void scan_text(Scan *scan, const char *text, const char *beside, int beside_size) {
+  while ((text = strchr(text, '#'))) {
+    text += 1 + strspn(text + 1, " \t");
+    if (strncmp(text, "include", 7)) continue;
+    text += 7 + strspn(text + 7, " \t");
+    if (*text != '"' && *text != '<') continue;
+    int size = strcspn(++text, "\">\n");
+    scan_file(scan, beside, beside_size, text, size);
+    for (const char *in = scan->options; (in = strstr(in, "-I"));) {
+      in += 2 + strspn(in + 2, " ");
+      int quoted = *in == '"';
+      scan_file(scan, in + quoted, strcspn(in + quoted, quoted ? "\"" : " \t\n"), text, size);
+    }
+    scan_file(scan, "", 0, text, size);
+  }
+}
+
+static void identify(Table next, Handle handle, const char *options) {
+  Object *program = known(PROGRAM, handle);
+  if (!program || !program->program.from_source) return;
+  int saved = errno;
+  char *text = text_of(CL(clGetProgramInfo), handle, PROGRAM_SOURCE), here[PATH_MAX];
+  Scan *scan = calloc(1, sizeof *scan);
+  program->program.id = 0;
+  if (text && *text && scan) {
+    u64 source = mix(SEED, text, strlen(text));
+    scan->hash = mix_text(source, scan->options = options ? options : "");
+    begin(&scan->line, "build");
+    PUT(&scan->line, ",\"headers\":[null");
+    scan_text(scan, text, "", 0);
+    PUT(&scan->line, "],\"id\":" ID, program->program.id = scan->hash);
+    if (max_bytes && save(text, strlen(text), 0, "%016" PRIx64 ".text", source))
+      PUT(&scan->line, ",\"text\":" ID, source);
+    put_text(&scan->line, "options", scan->options);
+    put_text(&scan->line, "cwd", getcwd(here, sizeof here) ? here : "/");
+    end(&scan->line);
+  }
+  free(text), free(scan);
+  errno = saved;
+}
+
+static Handle new_program(Handle handle, int from_source, u64 id) {
+  Object *made = born(PROGRAM, handle);
+  if (made) made->program = (typeof(made->program)){from_source, id};
+  return handle;
+}
+
+static u64 hash_of_binaries(char *const *binaries, Sizes sizes, size_t count) {
+  u64 sum = 0;
+  for (size_t at = 0; at < count; at++)
+    if (binaries[at] && sizes[at]) sum += mix(SEED, binaries[at], sizes[at]);
+  return sum;
+}
+
+/* The program has asked for its binaries, most likely to load them in a later run. */
+static void note_binaries(Table next, Handle handle, char *const *binaries) {
+  size_t sizes[MAX_DEVICES], got = 0;
+  Object *program = known(PROGRAM, handle);
+  if (!program || CL(clGetProgramInfo)(handle, PROGRAM_BINARY_SIZES, sizeof sizes, sizes, &got))
+    return;
+  size_t count = got / sizeof *sizes;
+  for (size_t at = 0; at < count + (count > 1); at++) {
+    u64 hash = at < count ? hash_of_binaries(binaries + at, sizes + at, 1)
+                          : hash_of_binaries(binaries, sizes, count);
+    LOG("binary", ",\"id\":" ID ",\"of\":" ID, hash, program->program.id);
+  }
+}
+
+static void save_binary(Table next, Handle kernel, u64 id, const Object *device) {
+  Handle program, devices[MAX_DEVICES];
+  size_t sizes[MAX_DEVICES], got = 0;
+  char *binaries[MAX_DEVICES] = {0};
+  if (ASK(clGetKernelInfo, kernel, KERNEL_PROGRAM, program) ||
+      ASK(clGetProgramInfo, program, PROGRAM_DEVICES, devices) ||
+      CL(clGetProgramInfo)(program, PROGRAM_BINARY_SIZES, sizeof sizes, sizes, &got))
+    return;
+  size_t count = got / sizeof *sizes;
+  for (size_t at = 0; at < count; at++) binaries[at] = malloc(sizes[at] + 1);
+  int failed = CL(clGetProgramInfo)(program, PROGRAM_BINARIES, got, binaries, NULL);
+  for (size_t at = 0; at < count; free(binaries[at++]))
+    if (!failed && binaries[at] && (count == 1 || (uintptr_t)devices[at] == device->key)) {
+      u64 hash = mix(SEED, binaries[at], sizes[at]);
+      if (save(binaries[at], sizes[at], 0, "%016" PRIx64 ".text", hash))
+        LOG("code", ",\"id\":" ID ",\"device\":" ID ",\"text\":" ID, id, device->hash, hash);
+    }
+}
