@@ -3,7 +3,7 @@
 import click
 
 from autotune import __version__
-from autotune.cli import db, init, inspect, run
+from autotune.cli import capture, db, init, inspect, run
 from autotune.cli.options import Main
 
 
@@ -13,7 +13,7 @@ def main() -> None:
     """Tune OpenCL kernels: search their configs, check each one, and keep the best.
 
     SPEC is a bundled kernel's name or the path of a spec. Start with `autotune run conv3d`, or with
-    `autotune init my.cl` for your own kernel.
+    `autotune init my.cl` for your own kernel, or with `autotune capture` for a whole program.
 
     \b
     Shell completion (bash; use zsh_source or fish_source for those):
@@ -21,5 +21,5 @@ def main() -> None:
     """
 
 
-for command in (*run.COMMANDS, init.init, *inspect.COMMANDS, db.db):
+for command in (*run.COMMANDS, init.init, *capture.COMMANDS, *inspect.COMMANDS, db.db):
     main.add_command(command)

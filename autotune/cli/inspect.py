@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from autotune import paths
-from autotune.cli import options
+from autotune.cli import capture, options
 from autotune.cli.options import complete_spec, emit
 
 Words = dict[str, str]
@@ -126,8 +126,8 @@ def doctor(
         raise click.exceptions.Exit(1)
 
 
-@click.command()
-@options.spec
+@click.command(cls=capture.WithProgram)
+@click.argument("spec", required=False, shell_complete=complete_spec)
 @options.sizes
 @options.target()
 @options.db
@@ -135,13 +135,27 @@ def doctor(
     "--launches", type=click.IntRange(1, 10_000), default=20, help="Of each config. Default: 20."
 )
 @options.output("trace.json")
+@capture.preload
 def trace(
-    spec: str, sizes: list[Words], db: Path | None, launches: int, output: Path, **target: Any
+    spec: str | None,
+    sizes: list[Words],
+    db: Path | None,
+    launches: int,
+    output: Path,
+    preload: bool,
+    program: tuple[str, ...],
+    **target: Any,
 ) -> None:
-    """Write a timeline of the tuned config and the baseline, for Perfetto.
+    """Write a timeline for Perfetto: of any PROGRAM, or of a SPEC's tuned config and baseline.
 
-    Each launch has its kernel's name, its config, and its queued, submitted, start and end times.
+    Each launch has its kernel's name, its sizes, and its queued, submitted, start and end times.
     """
+    if bool(spec) == bool(program):
+        raise click.UsageError("name either a SPEC, or after `--` a program")
+    if not spec:
+        if sizes or db or target["device"] or target["remote"]:
+            raise click.UsageError("--size, --db, --device and --remote are for a SPEC only")
+        return capture.trace_program(program, output, preload)
     from autotune.backend.connection import connect
     from autotune.diagnose import bench as measured
     from autotune.diagnose.trace import write_trace

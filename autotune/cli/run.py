@@ -64,10 +64,12 @@ def run(
     Examples:
       autotune run conv3d
       autotune run my.yaml --size n=4096 --size n=1e6 --device mali
+      autotune run caught    # each spec in a folder, such as `autotune capture` writes
     """
     from autotune.errors import AutotuneError
     from autotune.export import trials as files
     from autotune.report import terminal
+    from autotune.tuning.folder import MANIFEST
     from autotune.tuning.tune import tune
 
     names = [*specs, *(paths.bundled_specs() if everything else ())]
@@ -88,10 +90,23 @@ def run(
         if not result.best:
             click.echo(terminal.summary(result), err=True)
     files.write_each(results, record, t4)
+    for name in (
+        name for name in specs if not settings["remote"] and Path(name, MANIFEST).exists()
+    ):
+        _settle(Path(name), settings["db"], as_json)
     if problem:
         raise problem
     if not results or not all(result.best for result in results):
         raise click.exceptions.Exit(1)
+
+
+def _settle(folder: Path, db: Path | None, as_json: bool) -> None:
+    """Now, so that `apply` starts its program at once."""
+    from autotune.capture.places import Places
+    from autotune.capture.table import decide
+    from autotune.report import captured
+
+    click.echo(f"\n{captured.decisions(decide(Places(folder), db))}", err=as_json)
 
 
 @click.command()

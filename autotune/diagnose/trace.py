@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter_ns
@@ -25,7 +25,7 @@ class Span(NamedTuple):
 
     name: str
     track: str
-    tuned: Tuned
+    about: Tuned | Mapping[str, Any]
     host: Sequence[int]
     """The host's clock before the launch, and after it."""
     device: Sequence[int]
@@ -33,6 +33,11 @@ class Span(NamedTuple):
 
 
 def write_trace(path: str | os.PathLike[str], spans: Sequence[Span]) -> None:
+    events = ",\n".join(map(json.dumps, _events(spans)))
+    write_atomically(Path(path), f'{{"displayTimeUnit": "ns", "traceEvents": [\n{events}]}}')
+
+
+def _events(spans: Sequence[Span]) -> Iterator[dict[str, Any]]:
     origin = min((span.host[0] for span in spans), default=0)
     offsets: dict[str, int] = {}
     for span in spans:
@@ -40,27 +45,27 @@ def write_trace(path: str | os.PathLike[str], spans: Sequence[Span]) -> None:
             offset = span.host[0] - span.device[0]
             offsets[span.track] = max(offsets.get(span.track, offset), offset)
     tracks = {track: at for at, track in enumerate(dict.fromkeys(span.track for span in spans), 1)}
-    events: list[dict[str, Any]] = [
-        {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": track}}
-        for track, tid in tracks.items()
-    ]
+    for track, tid in tracks.items():
+        yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": track}}
     for number, span in enumerate(spans):
         by_host = [span.host[0]] * 3 + [span.host[1]]
         stamps = [stamp + offsets[span.track] for stamp in span.device] or by_host
         queued, submitted, start, end = ((stamp - origin) / 1e3 for stamp in stamps)
-        details = span.tuned.as_json() | {
-            "size": show(span.tuned.size),
+        about = span.about
+        if isinstance(about, Tuned):
+            about = about.as_json() | {"size": show(about.size)}
+        details = {
+            **about,
             "clock": "device" if span.device else "host",
             **{"queued_us": queued, "submitted_us": submitted, "start_us": start, "end_us": end},
         }
         place = {"pid": 1, "tid": tracks[span.track]}
         run = {"ph": "X", "cat": "kernel", "name": span.name, "ts": start, "dur": end - start}
-        events.append(run | {"args": details, **place})
+        yield run | {"args": details, **place}
         # Waits of several launches overlap, which only asynchronous events may do.
         for wait, times in (("queued", (queued, submitted)), ("submitted", (submitted, start))):
             for phase, time in zip("be", times, strict=True):
-                events.append(dict(place, ph=phase, cat="wait", name=wait, id=number, ts=time))
-    write_atomically(Path(path), json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}))
+                yield dict(place, ph=phase, cat="wait", name=wait, id=number, ts=time)
 
 
 @contextmanager

@@ -23,15 +23,15 @@ from autotune.clock import Clock
 from autotune.db import store
 from autotune.db.specs import remember_spec
 from autotune.errors import AutotuneError, DatabaseError, Interrupted, SpecError
-from autotune.model.trial import Size, Trial, show
+from autotune.model.trial import Trial, show
 from autotune.search import check_strategy
 from autotune.spec.fields import listed
-from autotune.spec.model import Spec
 from autotune.spec.planner import Planner
-from autotune.spec.read import SpecLike, read_spec
+from autotune.spec.read import SpecLike
 from autotune.tuning.explore import Settings
 from autotune.tuning.job import Job, run_stages
 from autotune.tuning.result import Result
+from autotune.tuning.work import Work, list_work, usual_seconds
 from autotune.verify.sanitizer import Sanitizer
 
 Progress = Callable[[str, str, Sequence[Trial], float | None], None]
@@ -60,9 +60,10 @@ def tune(
 ) -> list[Result]:
     """Tune, store the winners, and return one result for each spec, size and kind of device.
 
-    `spec` is a bundled kernel's name, a path, a list of those, or OpenCL source. With source, pass
-    `args`, `reference` and `global_size` as for `autotune.from_source`. `device` is an index, part
-    of a name, a pyopencl device or queue, or a list of those. The rest are `autotune run`'s
+    `spec` is a bundled kernel's name, a path, a folder of specs, a list of those, or OpenCL source.
+    With source, pass `args`, `reference` and `global_size` as for `autotune.from_source`.
+    `device` is an index, part of a name, a pyopencl device or queue, or a list of those; for a
+    captured spec the default is the program's. The rest are `autotune run`'s
     options; `strategy` may be any Optuna sampler too. Ctrl-C ends the search and keeps the best
     checked config; a second one raises. An error in one job stops no other. It is raised at the
     end, with all that was found as its `results`.
@@ -74,25 +75,26 @@ def tune(
         spec = from_source(spec, **inline)
     elif inline:
         raise SpecError(f"tune: '{min(inline)}' is no option, or only one for source text")
-    work, errors = list[tuple[Spec, Size]](), list[AutotuneError]()
-    for each in listed(spec):
-        try:
-            read = read_spec(each)
-            work += [(read, size) for size in read.sizes_from(listed(sizes))]
-        except SpecError as error:
-            errors.append(error)
+    work, errors = list_work(listed(spec), listed(sizes))
     check_strategy(strategy)
     numbers = {"trials": trials, "time": time, "timeout": timeout, "seed": seed + 1}
     for name, value in numbers.items():
         if value is not None and not 0 < value < math.inf:
             raise SpecError(f"{name}: must be a positive number")
     settings = Settings(strategy, trials, time, timeout, seed, storage, fresh)
-    batch, outcomes = _Batch(work, db, settings, progress), []
+    if not (time or trials) and work and all(each.listed for each in work):
+        settings = replace(settings, seconds=usual_seconds(work))
+    batch, outcomes = _Batch(work, db, settings, progress), list[Outcome]()
     if work:
         # Optuna is imported while the workers start.
         threading.Thread(target=import_module, args=("autotune.search.study",)).start()
-        with connect_all(listed(device), listed(remote), remote_python) as connections:
-            outcomes = batch.run(connections)
+    chosen = bool(listed(device) or listed(remote))
+    for home in dict.fromkeys(None if chosen else each.device for each in work):
+        if not batch.stopping.is_set():
+            with connect_all(
+                listed(device) or [home], listed(remote), remote_python
+            ) as connections:
+                outcomes += batch.run(connections, [w for w in work if chosen or w.device == home])
     results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
     _remember(results)
     errors += [outcome for outcome in outcomes if isinstance(outcome, AutotuneError)]
@@ -110,41 +112,52 @@ def tune(
 class _Batch:
     """Jobs that share a time limit and a Ctrl-C. A *group* is connections to identical devices."""
 
-    work: list[tuple[Spec, Size]]
+    work: list[Work]
+    """What has not been begun."""
     db: store.PathLike | None
     settings: Settings
     progress: Progress | None
     began: float = field(default_factory=time.monotonic)
     stopping: threading.Event = field(default_factory=threading.Event)
 
-    def run(self, connections: Sequence[Connection]) -> list[Outcome]:
+    def run(self, connections: Sequence[Connection], work: list[Work]) -> list[Outcome]:
+        """`work` is the part for these devices."""
+        self.work = [each for each in self.work if not any(each is own for own in work)]
         groups, lanes = defaultdict[object, list[Connection]](list), defaultdict[object, Any](list)
         for each in connections:
             groups[each.device.hardware, each.device.driver].append(each)
         for kind, group in groups.items():  # two runtimes on one CPU would time each other
             lanes[("cpu", group[0].remote) if group[0].device.is_cpu else kind].append(group)
-        run = partial(self._run_lane, name_devices=len(groups) > 1)
+        run = partial(self._run_lane, work=work, name_devices=len(groups) > 1)
         with _catching_ctrl_c(self.stopping), ThreadPoolExecutor(len(lanes)) as pool:
             try:
                 each_lane = pool.map if len(lanes) > 1 else map
                 return [*chain(*each_lane(run, lanes.values()))]
-            finally:
+            except BaseException:
                 self.stopping.set()
+                raise
+            finally:
                 for connection in connections:
                     connection.abort()
 
-    def _run_lane(self, groups: Iterable[list[Connection]], name_devices: bool) -> list[Outcome]:
+    def _run_lane(
+        self, groups: Iterable[list[Connection]], work: list[Work], name_devices: bool
+    ) -> list[Outcome]:
         outcomes: list[Outcome] = []
-        jobs, seconds = list(product(groups, self.work)), self.settings.seconds
+        jobs, seconds = list(product(groups, work)), self.settings.seconds
+        weights = sum(each.weight for each in (*self.work, *(own for _, own in jobs)))
         with closing(Sanitizer()) as sanitizer:
-            for done, (group, (spec, size)) in enumerate(jobs):
+            for group, (spec, size, _, weight, _) in jobs:
                 if self.stopping.is_set():
                     break
                 device, title = group[0].device, f"{spec.name} {show(size)}"
                 title += f" on {device.hardware} ({device.driver})" * name_devices
                 tell = partial(self.progress, title) if self.progress else lambda *_: None
                 left = seconds and max(self.began + seconds - time.monotonic(), 1e-3)
-                settings = replace(self.settings, seconds=left and left / (len(jobs) - done))
+                settings = replace(
+                    self.settings, seconds=left and left * weight / max(weights, weight)
+                )
+                weights -= weight
                 clock = Clock(settings.seconds, self.stopping)
                 roots = store.locate(self.db, spec.folder)
                 remember_spec(roots[0], spec)
