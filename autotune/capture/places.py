@@ -36,7 +36,7 @@ class Places:
     @contextmanager
     def recording(self, max_bytes: int, refuse_binaries: bool) -> Iterator[dict[str, str]]:
         """Gives the variables under which the layer records into `raw`, which is then removed."""
-        self._own.mkdir(parents=True, exist_ok=True)
+        (self._own / "opencv").mkdir(parents=True, exist_ok=True)  # OpenCV warns if it must make it
         limits = f"{max_bytes} {MAX_SIZES} {refuse_binaries:d}"
         lock = FileLock(self._own / "lock")
         try:

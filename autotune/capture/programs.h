@@ -4,7 +4,7 @@ enum { MAX_HEADERS = 1024, MAX_TEXT = 16 << 20, MAX_DEVICES = 64 };
 
 typedef struct {
   u64 hash, read[MAX_HEADERS];
-  int count;
+  int count, unseen; /* whether a macro or an option names a header */
   const char *options;
   Line line;
 } Scan;
@@ -43,7 +43,10 @@ static void scan_text(Scan *scan, const char *text, const char *beside, int besi
     text += 1 + strspn(text + 1, " \t");
     if (strncmp(text, "include", 7)) continue;
     text += 7 + strspn(text + 7, " \t");
-    if (*text != '"' && *text != '<') continue;
+    if (*text != '"' && *text != '<') {
+      scan->unseen = 1;
+      continue;
+    }
     int size = strcspn(++text, "\">\n");
     scan_file(scan, beside, beside_size, text, size);
     for (const char *in = scan->options; (in = strstr(in, "-I"));) {
@@ -55,6 +58,17 @@ static void scan_text(Scan *scan, const char *text, const char *beside, int besi
   }
 }
 
+/* Without the folders, which are often temporary. What they hold is hashed instead. */
+static u64 mix_options(u64 hash, const char *rest) {
+  for (const char *flag; (flag = strstr(rest, "-I"));) {
+    const char *name = flag + 2 + strspn(flag + 2, " ");
+    int starts = flag == rest || flag[-1] == ' ';
+    hash = mix(hash, rest, flag + 2 - rest);
+    rest = starts && *name != '"' ? name + strcspn(name, " \t\n") : flag + 2;
+  }
+  return mix_text(hash, rest);
+}
+
 static void identify(Table next, Handle handle, const char *options) {
   Object *program = known(PROGRAM, handle);
   if (!program || !program->program.from_source) return;
@@ -64,10 +78,11 @@ static void identify(Table next, Handle handle, const char *options) {
   program->program.id = 0;
   if (text && *text && scan) {
     u64 source = mix(SEED, text, strlen(text));
-    scan->hash = mix_text(source, scan->options = options ? options : "");
+    scan->hash = mix_options(source, scan->options = options ? options : "");
     begin(&scan->line, "build");
     PUT(&scan->line, ",\"headers\":[null");
     scan_text(scan, text, "", 0);
+    if (scan->unseen || strstr(scan->options, "-i")) scan->hash = mix_text(scan->hash, scan->options);
     PUT(&scan->line, "],\"id\":" ID, program->program.id = scan->hash);
     if (max_bytes && save(text, strlen(text), 0, "%016" PRIx64 ".text", source))
       PUT(&scan->line, ",\"text\":" ID, source);

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def kernels(rows: Sequence[Row], differences: Mapping[tuple[str, str], str] | None) -> str:
     """By their share of the device's time. `differences` is from a replay, if there was one."""
-    groups = defaultdict[tuple[str, str], list[Row]](list)
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
     kept = equal = 0
     for row in rows:
         fate = f"{row.spec}.yaml" if row.spec else f"not captured: {headline(row.reason)}"
