@@ -18,7 +18,6 @@ from collections import defaultdict
 from pathlib import Path
 
 from autotune.capture.places import Places
-from autotune.capture.sources import Sources
 from autotune.tuning.folder import read_manifest
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -86,8 +85,7 @@ def launches(options):
     exports = run(*AUTOTUNE, "apply", folder, "--env").stdout
     env = dict(re.findall(r"export (\w+)='?([^'\n]*)", exports))
     (captured,), places = read_manifest(folder).values(), Places(folder)
-    (name,) = Sources(places.sources).names_of(captured.program)
-    places.table.write_text(f"{name} {captured.sites[0].shape} 0 0 64 1 1\n")
+    places.table.write_text(f"{captured.program} {captured.sites[0].shape} 0 0 64 1 1\n")
     assert "local size" in run(command, **env, AUTOTUNE_APPLY_VERBOSE="1").stderr
     pairs = [[float(run(command, **e).stdout) for e in ({}, env)] for _ in range(options.repeats)]
     plain, layered = map(statistics.median, zip(*pairs, strict=True))

@@ -12,7 +12,7 @@ import numpy as np
 
 from autotune.backend import images
 from autotune.capture.log import Given, Launch
-from autotune.model.plan import IMAGE_RANKS
+from autotune.model.plan import CHANNELS, IMAGE_RANKS
 from autotune.spec import dtypes
 from autotune.spec.frontend.facts import POINTER, VALUE, Parameter, dtype_of
 
@@ -22,7 +22,7 @@ _BUFFER, _MAX_MEMBERS = 0x10F0, 256
 _ADDRESSING = "none", "clamp_to_edge", "clamp", "repeat", "mirrored_repeat"
 _KINDS = {code: kind for kind, code in images.KINDS.items()}
 _CHANNEL_TYPES = {code: pair for pair, code in images.CHANNEL_TYPES.items()}
-_ORDERS = {code: ("", lanes) for lanes, code in images.ORDERS.items()}
+_ORDERS = {code: (name, lanes) for name, (code, lanes) in CHANNELS.items()}
 Keys = dict[str, Any]
 
 
@@ -113,7 +113,7 @@ def _image(given: Given, name: str) -> tuple[Keys, int, str]:
     (dtype, normalized), (channels, lanes) = _CHANNEL_TYPES[channel], _ORDERS[order]
     shape = [*given.region[: IMAGE_RANKS[_KINDS[kind]]]][::-1]
     keys = {"image": _KINDS[kind], "dtype": dtypes.spell(dtype, lanes), "shape": shape}
-    keys |= {"channels": channels} if channels else {}
+    keys |= {} if order in images.ORDERS.values() else {"channels": channels}
     return keys | ({"normalized": normalized} if dtype.endswith(("t8", "nt16")) else {}), 1, dtype
 
 

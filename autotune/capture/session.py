@@ -159,14 +159,14 @@ class _Writer:
 
 
 def _distinct(log: Log, sources: Sources) -> list[Launch]:
-    """The busiest first. One process may have built from source what another loaded as a binary."""
+    """One process may have built from source what another loaded as a binary."""
     found: dict[object, Launch] = {}
     log.code = {(sources.origin(program), on): file for (program, on), file in log.code.items()}
     for launch in sorted(log.launches.values(), key=lambda launch: launch.fate != "saved"):
         launch.program = sources.origin(launch.program)
         if (first := found.setdefault((launch.program, launch.shape), launch)) is not launch:
             first.absorb(launch)
-    return sorted(found.values(), key=lambda launch: -launch.seconds)
+    return [*found.values()]
 
 
 def write_specs(places: Places, log: Log) -> list[Row]:

@@ -50,7 +50,9 @@ def buffer(count, more=0):
 
 
 def show(memory, on=queue, **more):
-    cl.enqueue_copy(on, data := np.empty(memory.size, "u1"), memory, is_blocking=False, **more).wait()
+    cl.enqueue_copy(
+        on, data := np.empty(memory.size, "u1"), memory, is_blocking=False, **more
+    ).wait()
     print(hashlib.sha256(data).hexdigest()[:8], flush=True)
 
 
@@ -65,7 +67,9 @@ if sys.argv[1:]:
 
 params = np.array([0x40000000, 0, 4, 5], "i4").tobytes()
 pair, tile, points = np.array([1.5, 2], "f4"), cl.LocalMemory(32), buffer(128)
-kernels["mixed"](queue, (64,), (8,), points, params, pair, np.float32("inf"), None, tile, np.int32(-3))
+kernels["mixed"](
+    queue, (64,), (8,), points, params, pair, np.float32("inf"), None, tile, np.int32(-3)
+)
 show(points)
 
 hidden = buffer(64, flags.COPY_HOST_PTR | flags.HOST_NO_ACCESS)
@@ -80,13 +84,17 @@ add(whole.get_sub_region(8192, 512), *(whole.get_sub_region(at, 2048) for at in 
 
 format_ = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.UNORM_INT8)
 pixels = np.arange(8 * 16 * 4, dtype="u1").reshape(8, 16, 4)
-images = [cl.create_image(context, flags.COPY_HOST_PTR, format_, (16, 8), hostbuf=pixels) for _ in "ab"]
+images = [
+    cl.create_image(context, flags.COPY_HOST_PTR, format_, (16, 8), hostbuf=pixels) for _ in "ab"
+]
 sampler = cl.Sampler(context, False, cl.addressing_mode.CLAMP, cl.filter_mode.LINEAR)
 kernels["look"](queue, (16, 8), None, images[0], sampler, images[1])
 cl.enqueue_copy(queue, pixels, images[1], origin=(0, 0), region=(16, 8))
 print(pixels.sum())
 
-loose = cl.CommandQueue(context, properties=cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
+loose = cl.CommandQueue(
+    context, properties=cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+)
 gate, out, source, seven = cl.UserEvent(context), buffer(8), buffer(8), np.full(8, 7, "i4")
 written = cl.enqueue_copy(loose, source, seven, wait_for=[gate], is_blocking=False)
 launched = kernels["late"](loose, (8,), None, out, source, wait_for=[written])
