@@ -62,7 +62,10 @@ def program(name, options):
     print(f"\n{name}\n{captured.stderr[captured.stderr.find('share ') :]}")
     began = time.monotonic()
     limit = ["--time", options.time] if options.time else []
-    tuned = run(*AUTOTUNE, "run", folder, *limit).stdout
+    free = [folder / f"{n}.yaml" for n, each in read_manifest(folder).items() if not each.held]
+    if specs := free if options.changeable else [folder]:
+        run(*AUTOTUNE, "run", *specs, *limit)
+    tuned = run(*AUTOTUNE, "apply", folder).stdout
     print(*re.findall(r"(?m)^.*(?: -> |`apply` changes|in a replay).*", tuned), sep="\n")
     print(f"tuned in {time.monotonic() - began:.0f} s")
     applied = [*AUTOTUNE, "apply", folder, "--", *command]
@@ -98,6 +101,7 @@ def main():
     parser.add_argument("--platform", default="Portable", help="part of its name")
     parser.add_argument("--shrink", type=int, default=1, help="divides each side")
     parser.add_argument("--time", help="for each `autotune run`")
+    parser.add_argument("--changeable", action="store_true", help="tune only what apply may change")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--built", type=Path, help="a folder with the compiled C programs")
     options = parser.parse_args()

@@ -80,6 +80,7 @@ typedef struct { u32 order, type; } Format;
 #define ONLY_CALLED(X)                                                                             \
   X(1, int, clGetPlatformInfo, QUERY, , )                                                          \
   X(3, int, clGetDeviceInfo, QUERY, , )                                                            \
+  X(11, int, clReleaseCommandQueue, (Handle), , )                                                  \
   X(18, int, clReleaseMemObject, (Handle), , )                                                     \
   X(20, int, clGetMemObjectInfo, QUERY, , )                                                        \
   X(21, int, clGetImageInfo, QUERY, , )                                                            \
@@ -113,7 +114,7 @@ enum {
   DEVICE_MAX_GROUP = 0x1004, DEVICE_BOARD_AMD = 0x4038,
   QUEUE_CONTEXT = 0x1090, QUEUE_DEVICE = 0x1091, QUEUE_PROPERTIES = 0x1093, PROFILING = 2,
   BUFFER_TYPE = 0x10F0, IMAGE_3D = 0x10F2, FIRST_1D_IMAGE = 0x10F4,
-  HOST_CANNOT_READ = 1 << 7 | 1 << 9,
+  READ_WRITE = 1, HOST_CANNOT_READ = 1 << 7 | 1 << 9,
   MEM_TYPE = 0x1100, MEM_FLAGS = 0x1101, MEM_SIZE = 0x1102, MEM_PARENT = 0x1107,
   MEM_OFFSET = 0x1108,
   IMAGE_FORMAT = 0x1110, IMAGE_PIXEL = 0x1111, IMAGE_WIDTH = 0x1114, IMAGE_HEIGHT = 0x1115,

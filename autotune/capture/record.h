@@ -13,12 +13,13 @@ typedef struct {
   u64 shape; /* a hash of the kernel's name, the device, and every size */
 } Launch;
 
-typedef struct { size_t size; char *before, *after; } Copy;
+typedef struct { char *data; Handle stage; } Side;
+typedef struct { size_t size; Side before, after; } Copy;
 
 typedef struct Pending {
   struct Pending *next;
   Table table;
-  Handle queue, kernel_event, last; /* `last` ends after all that we have queued for it */
+  Handle context, device, queue, kernel_event, last; /* `last` ends after all that we have queued for it */
   u64 key, host[2];
   size_t local[3];
   u32 rank, count;
@@ -36,16 +37,27 @@ static int status_of(Table next, Handle event) {
   return status;
 }
 
-static void save_copies(Pending *it) {
+/* On a queue of our own, as the program's may be waiting. */
+static void unstage(Table next, Pending *it, Side *side, size_t size) {
+  if (!side->stage) return;
+  Handle queue = it->failed ? NULL : CL(clCreateCommandQueue)(it->context, it->device, 0, NULL);
+  it->failed = !queue || CL(clEnqueueReadBuffer)(queue, side->stage, 1, 0, size, side->data, 0, 0, 0);
+  if (queue) CL(clReleaseCommandQueue)(queue);
+  CL(clReleaseMemObject)(side->stage);
+}
+
+static void save_copies(Table next, Pending *it) {
   int saved = 1;
   for (u32 at = 0; at < it->count; at++) {
     Copy *copy = &it->copies[at];
+    char *before = copy->before.data, *after = copy->after.data;
+    unstage(next, it, &copy->before, copy->size), unstage(next, it, &copy->after, copy->size);
     if (copy->size && !it->failed && saved) {
-      saved = save(copy->before, copy->size, NPY_HEADER, "%016" PRIx64 ".%u.before", it->key, at);
-      if (saved && memcmp(copy->before, copy->after, copy->size))
-        saved = save(copy->after, copy->size, NPY_HEADER, "%016" PRIx64 ".%u.after", it->key, at);
+      saved = save(before, copy->size, NPY_HEADER, "%016" PRIx64 ".%u.before", it->key, at);
+      if (saved && memcmp(before, after, copy->size))
+        saved = save(after, copy->size, NPY_HEADER, "%016" PRIx64 ".%u.after", it->key, at);
     }
-    free(copy->before), free(copy->after);
+    free(before), free(after);
   }
   free(it->copies);
   LOG("copied", ",\"key\":" ID ",\"fate\":\"%s\"", it->key,
@@ -73,7 +85,7 @@ static int settle(Pending *it) {
   int status = it->last ? status_of(next, it->last) : -1;
   if (status > 0) return 0;
   it->failed |= status;
-  if (it->copies) save_copies(it);
+  if (it->copies) save_copies(next, it);
   if (it->kernel_event) log_launch(it), CL(clReleaseEvent)(it->kernel_event);
   if (it->last) CL(clReleaseEvent)(it->last);
   free(it);
@@ -132,28 +144,23 @@ static int then(Table next, Pending *it, int error, Handle *event) {
 
 #define AFTER_LAST it->last ? 1 : waits, it->last ? &it->last : wait, &event
 
-static void read_memory(Table next, Pending *it, Object *of, void *into, u32 waits,
+/* NVIDIA's reads block even if asked not to, so where we must not wait, memory is first copied on
+   the device. So is memory that the host may not read. */
+static void read_memory(Table next, Pending *it, Object *of, Side *into, int staged, u32 waits,
                         const Handle *wait) {
-  static const size_t ORIGIN[3];
-  Handle memory = (Handle)(uintptr_t)of->key, queue = it->queue, context, spare = NULL, event;
+  static const size_t ZERO[3];
+  Handle memory = (Handle)(uintptr_t)of->key, queue = it->queue, event;
   size_t size = of->memory.size, *region = of->memory.region;
   int image = of->memory.type != BUFFER_TYPE, error = 0;
   u64 flags = 0;
   ASK(clGetMemObjectInfo, memory, MEM_FLAGS, flags);
-  if (flags & HOST_CANNOT_READ) {
-    ASK(clGetCommandQueueInfo, queue, QUEUE_CONTEXT, context);
-    if ((spare = CL(clCreateBuffer)(context, 1, size, NULL, &error)))
-      error = image ? CL(clEnqueueCopyImageToBuffer)(queue, memory, spare, ORIGIN, region, 0, AFTER_LAST)
-                    : CL(clEnqueueCopyBuffer)(queue, memory, spare, 0, 0, size, AFTER_LAST);
-    then(next, it, error, &event);
-  }
-  if (!error) {
-    error = image && !spare
-                ? CL(clEnqueueReadImage)(queue, memory, 0, ORIGIN, region, 0, 0, into, AFTER_LAST)
-                : CL(clEnqueueReadBuffer)(queue, spare ? spare : memory, 0, 0, size, into, AFTER_LAST);
-    then(next, it, error, &event);
-  }
-  if (spare) CL(clReleaseMemObject)(spare);
+  if (!staged && !(flags & HOST_CANNOT_READ))
+    error = image ? CL(clEnqueueReadImage)(queue, memory, 0, ZERO, region, 0, 0, into->data, AFTER_LAST)
+                  : CL(clEnqueueReadBuffer)(queue, memory, 0, 0, size, into->data, AFTER_LAST);
+  else if ((into->stage = CL(clCreateBuffer)(it->context, READ_WRITE, size, NULL, &error)))
+    error = image ? CL(clEnqueueCopyImageToBuffer)(queue, memory, into->stage, ZERO, region, 0, AFTER_LAST)
+                  : CL(clEnqueueCopyBuffer)(queue, memory, into->stage, 0, 0, size, AFTER_LAST);
+  then(next, it, error, &event);
 }
 
 static void put_arg(Line *line, const Arg *arg) {
@@ -198,7 +205,8 @@ static const char *make_copies(const Launch *launch, Pending *it) {
     Copy *copy = &it->copies[it->count];
     if (arg->kind != MEMORY) continue;
     copy->size = arg->object->memory.size;
-    it->failed |= !(copy->before = malloc(copy->size)) || !(copy->after = malloc(copy->size));
+    copy->before.data = malloc(copy->size), copy->after.data = malloc(copy->size);
+    it->failed |= !copy->before.data || !copy->after.data;
   }
   return NULL;
 }
@@ -207,8 +215,9 @@ static void describe(Table next, const Launch *launch, Pending *it) {
   typeof(launch->known->kernel) *kernel = &launch->known->kernel;
   const char *skipped = max_bytes ? make_copies(launch, it) : "trace";
   size_t required[3] = {0};
-  CL(clGetKernelWorkGroupInfo)(launch->kernel, (Handle)(uintptr_t)launch->device->key,
-                               KERNEL_REQUIRED, sizeof required, required, NULL);
+  it->device = (Handle)(uintptr_t)launch->device->key;
+  ASK(clGetCommandQueueInfo, it->queue, QUEUE_CONTEXT, it->context);
+  CL(clGetKernelWorkGroupInfo)(launch->kernel, it->device, KERNEL_REQUIRED, sizeof required, required, NULL);
   Line line;
   begin(&line, "shape");
   PUT(&line, ",\"key\":" ID ",\"program\":" ID ",\"shape\":" ID ",\"device\":" ID, it->key,
@@ -268,11 +277,12 @@ static int record(Table next, const Launch *launch, Sizes local, u32 waits, cons
   *it = (Pending){.table = next, .queue = launch->queue, .rank = local ? launch->rank : 0};
   it->key = mix_word(launch->known->kernel.program, launch->shape);
   if (local) memcpy(it->local, local, launch->rank * sizeof *local);
-  int first = is_first(launch, it->key);
-  if (first) describe(next, launch, it);
+  if (is_first(launch, it->key)) describe(next, launch, it);
 
+  int blocked = open_user_events > 0;
   for (u32 at = 0; at < it->count && !it->failed; at++)
-    if (it->copies[at].size) read_memory(next, it, args[at].object, it->copies[at].before, waits, wait);
+    if (it->copies[at].size)
+      read_memory(next, it, args[at].object, &it->copies[at].before, blocked, waits, wait);
   Handle event;
   it->host[0] = now();
   int error = CL(clEnqueueNDRangeKernel)(launch->queue, launch->kernel, launch->rank, launch->offset,
@@ -280,10 +290,10 @@ static int record(Table next, const Launch *launch, Sizes local, u32 waits, cons
   it->host[1] = now();
   if (!then(next, it, error, &event)) CL(clRetainEvent)(it->kernel_event = event);
   for (u32 at = 0; at < it->count && !it->failed; at++)
-    if (it->copies[at].size) read_memory(next, it, args[at].object, it->copies[at].after, 0, NULL);
+    if (it->copies[at].size)
+      read_memory(next, it, args[at].object, &it->copies[at].after, blocked, 0, NULL);
 
   /* Where we cannot wait, what the program queues after this launch must follow our reads. */
-  int blocked = open_user_events > 0;
   if (!error && given) CL(clRetainEvent)(*given = blocked ? it->last : it->kernel_event);
   if (!error && it->copies && !blocked) linger(next, it, waits, wait);
   drain(1);

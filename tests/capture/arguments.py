@@ -95,8 +95,8 @@ print(pixels.sum())
 loose = cl.CommandQueue(
     context, properties=cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 )
-gate, out, source, seven = cl.UserEvent(context), buffer(8), buffer(8), np.full(8, 7, "i4")
-written = cl.enqueue_copy(loose, source, seven, wait_for=[gate], is_blocking=False)
+gate, out, source = cl.UserEvent(context), buffer(8), buffer(8)
+written = cl.enqueue_fill_buffer(loose, source, np.int32(7), 0, 32, wait_for=[gate])
 launched = kernels["late"](loose, (8,), None, out, source, wait_for=[written])
 erased = cl.enqueue_fill_buffer(loose, out, np.int32(0), 0, 32, wait_for=[launched])
 show(points, loose)
