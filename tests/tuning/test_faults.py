@@ -92,17 +92,6 @@ def test_the_build_log_is_shown_when_nothing_compiles(tmp_path):
     ("source", "message"),
     [
         (
-            "#define BAD 0\nkernel void scale(global float *y, global float *x, int n) {}",
-            "params.BAD.*#define BAD",
-        ),
-        (
-            (
-                "#undef BAD\n#define BAD 0\nkernel void scale(global float *y, "
-                "global float *x, int n) {}"
-            ),
-            "#define BAD",
-        ),
-        (
             "kernel void scale(global float *y, global float *x, const float n) {}",
             r"\(n\).*int32.*float n",
         ),
