@@ -78,26 +78,23 @@ class Arguments:
     def _is_bytes(self, parameter: Parameter) -> bool:
         return parameter.layout in ("uint8", "int8") or parameter.type == "void"
 
+    def _cast_to(self, name: str) -> tuple[str, int] | None:
+        """The wider type that the kernel makes of a pointer to bytes, or of its namesakes, or of any."""
+        code, stem = self._kernel.code, re.sub(r"_?ptr$", "", name)
+        between = rf"(?:\(|{_CAST.replace('([', '(?:[')})*"
+        indexed = re.search(rf"(?<![&)])\b{name}\[|\*\({name} \+", code)
+        for after in (rf"{between}{name}\b", rf"[(&]*{stem}", "")[: 1 if indexed else 3]:
+            found = (element_of(cast, self._facts) for cast in re.findall(_CAST + after, code))
+            if wide := Counter(each for each in found if each and not each[0].endswith("int8")):
+                return wide.most_common(1)[0][0]
+        return None
+
     def _element(self, parameter: Parameter) -> tuple[str, str]:
         """An array's dtype, and a remark."""
-        if self._is_bytes(parameter):
-            code = self._kernel.code
-            casts = re.findall(
-                rf"{_CAST}(?:\(|{_CAST.replace('([', '(?:[')})*{parameter.name}\b", code
-            )
-            stem = re.sub(r"_?ptr$", "", parameter.name)
-            casts = casts or re.findall(rf"{_CAST}[(&]*{stem}", code)
-            own = re.search(rf"\b{parameter.name}\[|\*\({parameter.name} \+", code) and not casts
-            found = [element_of(name, self._facts) for name in casts or re.findall(_CAST, code)]
-            wide = Counter(each for each in found if each and not each[0].endswith("int8"))
-            if wide and not own:
-                name, lanes = wide.most_common(1)[0][0]
-                lanes = (
-                    lanes if self._launch.covers[0] == "1" and not self._launch.local_size else 1
-                )
-                return dtypes.spell(
-                    name, lanes
-                ), "TODO: the kernel takes bytes; is this their type?"
+        if self._is_bytes(parameter) and (found := self._cast_to(parameter.name)):
+            whole = self._launch.covers[0] == "1" and not self._launch.local_size
+            doubt = "TODO: the kernel takes bytes; is this their type?"
+            return dtypes.spell(found[0], found[1] if whole else 1), doubt
         if parameter.layout is None:
             return "float32", f"TODO: the type of {parameter.type}"
         if (layout := dtype_of(parameter.layout)).names:
@@ -127,7 +124,10 @@ class Arguments:
                 pairs
             ) + "}" if not layout.shape else f"[{{{', '.join(pairs)}}}]", False
         if layout.base.kind == "f":
-            return "0.00001" if name.lower().startswith("eps") else "1.5", False
+            within = re.search("(?i)thresh|min|low", name)  # of the random inputs
+            return "0.00001" if name.lower().startswith(
+                "eps"
+            ) else "0.5" if within else "1.5", False
         if length := self._launch.length(name):
             return length, True
         if OFFSET.fullmatch(name):
