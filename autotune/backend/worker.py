@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import traceback
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial, singledispatchmethod
 from statistics import median
@@ -140,8 +141,10 @@ class Server:
             self._benches[key] = Workbench(self._driver, data, self._scanner if resident else None)
         return self._benches[key]
 
-    def _first_launch(self, runner: Runner) -> list[Handle]:
-        """It may have to compile first, so each part gets the right deadline."""
+    def _first_launch(
+        self, runner: Runner, then: Callable[[], None] = lambda: None
+    ) -> list[Handle]:
+        """It may have to compile first, so each part gets the right deadline. `then` follows its end."""
         self._arm(Phase.JIT)
         events, warm = runner.enqueue(), runner.program.warm
         self._driver.flush()
@@ -155,9 +158,20 @@ class Server:
             if event is not events[-1]:
                 finish(self._driver, event)
         self._arm(Phase.LAUNCH, 0.0 if warm or self._profile.compiles_each_group else 1.0)
-        for event in events[-1:]:
-            finish(self._driver, event)
-        self._arm(Phase.OPEN)
+        if self._driver.latency_ms and events:  # a relay gets what follows in the same batch
+            self._driver.wait(events[-1])
+            self._arm(Phase.OPEN)
+            try:
+                then()
+            except (Failure, DriverError):
+                finish(self._driver, events[-1])  # the launch's own fault comes first
+                raise
+            finish(self._driver, events[-1])
+        else:
+            for event in events[-1:]:
+                finish(self._driver, event)
+            self._arm(Phase.OPEN)
+            then()
         warm.add(runner.plan.local_sizes)
         return events
 
@@ -215,8 +229,7 @@ class Server:
         outside = self._profile.compiles_each_group and not plan.steps[1:]
         warm = outside or plan.local_sizes in build.warm
         bench.reset(runner, request.poison)
-        events = self._first_launch(runner)
-        bench.inspect(runner, compare=not request.outputs)
+        events = self._first_launch(runner, partial(bench.inspect, runner, not request.outputs))
         if request.outputs:
             self._blobs = [array.read() for array in runner.arrays if array.slot.role in OUTPUTS]
         time_ms, shares = None, list[float]()

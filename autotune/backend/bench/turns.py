@@ -7,7 +7,7 @@ from itertools import cycle
 
 from autotune.backend.bench.stopwatch import Side, Stopwatch
 
-_MAX_AHEAD, _ROUND_TRIPS, _LAUNCH_MS = 10, 3, 0.01
+_MAX_AHEAD, _ROUND_TRIPS, _LAUNCH_MS = 12, 3, 0.015
 
 
 class Turns:

@@ -55,7 +55,7 @@ class Relayed:
         properties = vendor.hint_properties(self.device.extensions, hints)
         properties += [cl.context_properties.PLATFORM, device.platform.address, 0]
         listed = session.words(*properties), 1, session.words(self._id)
-        self._send = session.send
+        self._send, self._clock = session.send, session.encode("clock_gettime", _MONOTONIC, Out(16))
         self._context = self._create("Context", "Context", *listed, 0, 0)
         make = partial(self._make, "CommandQueue", "CommandQueue", self._id)
         self._queue = profiling_queue(lambda properties: make(Wide(properties)))
@@ -218,11 +218,13 @@ class Relayed:
             read, known = self._copier("Read", memory, *span), memory.written.get(span)
             memory.windows[span] = window = Window(self._session, flat.size, read, known)
         if window not in self._asked:
+            self._asked = []
             usual = self._usual if self._usual[:1] == [ref(window)] else [ref(window)]
-            for each in dict.fromkeys(filter(None, (each() for each in usual))):
+            asked = list(dict.fromkeys(filter(None, (each() for each in usual))))
+            for each in asked:
                 each.ask()
-                self._asked.append(each)
             self._send()
+            self._asked = asked
         self._asked.remove(window)
         self._reads.append(ref(window))
         window.take(flat)
@@ -268,7 +270,7 @@ class Relayed:
         return self._events.stamps(event)
 
     def now(self) -> Callable[[], int]:
-        answer = self._session.call("clock_gettime", _MONOTONIC, Out(16))
+        answer = self._session.queue(self._clock)
 
         def read() -> int:
             seconds, nanoseconds = answer.unpack(f"<8x2{self._session.letter}")

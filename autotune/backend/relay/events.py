@@ -1,8 +1,12 @@
-"""Launches whose fate and times are asked for together, when the first of them is needed."""
+"""Launches whose fate and times are asked for together, with the batch that waits for them.
+
+A trial may have hundreds, and the device is idle while they are prepared, so little is done for each.
+"""
 
 from __future__ import annotations
 
-from functools import cache
+import struct
+from functools import cache, lru_cache
 
 from autotune.backend.codes import REFUSALS, explain
 from autotune.backend.driver import DriverError, Extent
@@ -11,97 +15,113 @@ from autotune.backend.relay.session import Answer, Call, Out, Session, WordAt
 from autotune.errors import DeviceError
 from autotune.model.failure import Failure, Status
 
-LAUNCH = "clEnqueueNDRangeKernel"
+_LAUNCH = "clEnqueueNDRangeKernel"
 _STATUS, _STAMPS, _CELLS, _INVALID_GLOBAL_SIZE = 0x11D3, range(0x1280, 0x1284), 1 << 14, -63
 _REPORT = "<i4xi4x" + "i4xQ" * len(_STAMPS)
+_REPORT_BYTES = struct.calcsize(_REPORT)
 
 
 class Event:
     """Its handle stays in a cell on the other machine, so a launch need not be waited for."""
 
-    def __init__(self, owner: Events, cell: int, launched: Answer) -> None:
-        self._owner, self.cell, self.launched = owner, cell, launched
+    __slots__ = "_dropped", "cell", "launched", "report", "waited"
+
+    def __init__(self, dropped: list[tuple[int, Answer]], cell: int, launched: Answer) -> None:
+        self._dropped, self.cell, self.launched = dropped, cell, launched
         self.waited: Answer | None = None
-        self.report: Answer | None = None
+        self.report: tuple[int, ...] = 0, 1
+        """The error and the value of its status, then of each stamp."""
 
     def __del__(self) -> None:
-        owner, cell, launched = self._owner, self.cell, self.launched
-        owner.session.dropped.append(lambda: owner.release(cell, launched))
+        self._dropped.append((self.cell, self.launched))
 
 
 class Events:
     def __init__(self, session: Session, queue: int) -> None:
-        self.session, self._queue = session, queue
+        self._session, self._queue = session, queue
         self._blocks: list[Owned] = []
         self._free: list[int] = []
+        self._dropped: list[tuple[int, Answer]] = []
         self._running: list[Event] = []
         self._ended: list[Event] = []
-        self._questions = cache(self._questions_about)
+        self._stopped_by: Exception | None = None
+        self._calls, self._launch = cache(self._calls_about), lru_cache(256)(self._encode_launch)
         self._grow()
 
     def _grow(self) -> None:
-        self._blocks.append(block := allocate(self.session, 8 * _CELLS))
+        self._blocks.append(block := allocate(self._session, 8 * _CELLS))
         self._free += range(block.address, block.address + 8 * _CELLS, 8)
 
-    def release(self, cell: int, launched: Answer) -> None:
-        if launched.made:
-            self.session.queue(self._questions(cell)[0])
-        self._free.append(cell)
-
-    def _questions_about(self, cell: int) -> tuple[Call, ...]:
-        """Its release, then its status and its stamps."""
-        encode, event = self.session.encode, WordAt(cell)
+    def _calls_about(self, cell: int) -> tuple[Call, Call, tuple[Call, ...]]:
+        """To wait for its event, to release it, and for its report."""
+        encode, event = self._session.encode, WordAt(cell)
         stamps = (encode("clGetEventProfilingInfo", event, what, 8, Out(8), 0) for what in _STAMPS)
-        status = encode("clGetEventInfo", event, _STATUS, 4, Out(4), 0)
-        return encode("clReleaseEvent", event), status, *stamps
+        report = encode("clGetEventInfo", event, _STATUS, 4, Out(4), 0), *stamps
+        return encode("clWaitForEvents", 1, cell), encode("clReleaseEvent", event), report
+
+    def _encode_launch(self, kernel: int, *extents: Extent | None) -> tuple[bytes, bytes]:
+        """The call, before and after its cell."""
+        session, items = self._session, extents[1] or ()
+        if max(items) >> 8 * session.target.word:
+            raise DriverError(_LAUNCH, _INVALID_GLOBAL_SIZE)
+        sizes = (session.words(*each) if each else 0 for each in extents)
+        about = self._queue, kernel, len(items), *sizes, 0, 0
+        return session.encode(_LAUNCH, *about, 0, checked=True).around(len(about))
 
     def launch(self, kernel: int, *extents: Extent | None) -> Event:
         """The extents are the offset, the global size and the local size."""
-        session, items = self.session, extents[1] or ()
-        if max(items) >> 8 * session.target.word:
-            raise DriverError(LAUNCH, _INVALID_GLOBAL_SIZE)
+        before, after = self._launch(kernel, *extents)
         if not self._free:
             self._grow()
-        cell, sizes = self._free.pop(), [session.words(*each) if each else 0 for each in extents]
-        about = self._queue, kernel, len(items), *sizes, 0, 0, cell
-        self._running.append(event := Event(self, cell, session.call(LAUNCH, *about, checked=True)))
+        code = before + (cell := self._free.pop()).to_bytes(8, "little") + after
+        event = Event(self._dropped, cell, self._session.queue(Call(_LAUNCH, code, 8)))
+        self._running.append(event)
         return event
 
     def wait(self, event: Event) -> None:
-        if not (event.waited or self._is_over(event)):
-            event.waited = self.session.call("clWaitForEvents", 1, event.cell)
-            if event in self._running:  # the queue is in order
-                count = self._running.index(event) + 1
-                self._ended += self._running[:count]
-                del self._running[:count]
+        if not (event.waited or event.launched.skipped) and event.report[1] > 0:
+            event.waited = self._session.queue(self._calls(event.cell)[0])
+            self._ended += self._leave(event)
 
-    def _is_over(self, event: Event) -> bool:
-        return bool(event.report and event.report.made and event.report.unpack(_REPORT)[1] <= 0)
+    def _leave(self, event: Event) -> list[Event]:
+        """The queue is in order, so those before it have ended too."""
+        count = self._running.index(event) + 1 if event in self._running else 0
+        ended, self._running = self._running[:count], self._running[count:]
+        return ended
+
+    def send(self) -> None:
+        """The batch, with questions about what it waits for. A refused launch shows only now."""
+        asked, self._ended, session = self._ended, [], self._session
+        reports = session.queue(*[call for each in asked for call in self._calls(each.cell)[2]])
+        try:
+            session.send()
+        except DriverError as error:
+            self._running, self._stopped_by = [], DeviceError(str(error))
+            if error.routine == _LAUNCH and error.code in REFUSALS:
+                message = f"the launch was refused: {explain(error.code)}"
+                self._stopped_by = Failure(Status.REFUSED, message)
+                raise self._stopped_by from None
+            raise
+        rows = struct.iter_unpack(_REPORT, reports.raw(_REPORT_BYTES * len(asked)))
+        for event, row in zip(asked, rows, strict=True):
+            event.report = row
+        dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
+        session.queue(*[self._calls(cell)[1] for cell, launched in dropped if launched.made])
+        self._free += [cell for cell, _ in dropped]
 
     def _report(self, event: Event) -> tuple[int, ...]:
-        if not self._is_over(event):
-            for each in {*self._ended, event}:
-                each.report = self.session.queue(*self._questions(each.cell)[1:])
-            self._ended.clear()
+        if event.report[1] > 0:
+            if event.launched.skipped:
+                raise self._stopped_by or DeviceError("a launch was not made")
+            if event not in self._ended:
+                self._ended.append(event)
             try:
                 self.send()
             except DriverError as error:  # of an earlier call, and not the event's
                 raise DeviceError(str(error)) from None
-            if self._is_over(event) and event in self._running:
-                del self._running[: self._running.index(event) + 1]
-        assert event.report
-        return event.report.unpack(_REPORT)
-
-    def send(self) -> None:
-        """A launch that is refused shows only now."""
-        try:
-            self.session.send()
-        except DriverError as error:
-            self._running, self._ended = [], []
-            if error.routine == LAUNCH and error.code in REFUSALS:
-                message = f"the launch was refused: {explain(error.code)}"
-                raise Failure(Status.REFUSED, message) from None
-            raise
+            if event.report[1] <= 0:
+                self._leave(event)
+        return event.report
 
     def status(self, event: Event) -> int:
         failed, status = self._report(event)[:2]
@@ -111,6 +131,6 @@ class Events:
 
     def stamps(self, event: Event) -> tuple[int, ...]:
         report = self._report(event)
-        if failed := min(report[2::2]):
-            raise DriverError("clGetEventProfilingInfo", failed)
+        if any(report[2::2]):
+            raise DriverError("clGetEventProfilingInfo", min(report[2::2]))
         return report[3::2]

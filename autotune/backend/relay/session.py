@@ -71,6 +71,11 @@ class Call(NamedTuple):
     code: bytes
     answer_size: int
 
+    def around(self, argument: int) -> tuple[bytes, bytes]:
+        """Its code before and after the eight bytes of one argument."""
+        at = _CALL.size + 8 * argument
+        return self.code[:at], self.code[at + 8 :]
+
 
 class Answer:
     """What a call gave. Looking at it sends the batch, if that has not gone yet."""
@@ -85,6 +90,11 @@ class Answer:
         """Whether the call is known to have been made, and if it was checked, to have succeeded."""
         return self._at < self._batch.made
 
+    @property
+    def skipped(self) -> bool:
+        """Whether its batch has gone, and ended at this call or before it."""
+        return self._batch.received is not None and not self.made
+
     def unpack(self, layout: str) -> tuple[Any, ...]:
         """From its result on, and through the answers of the calls after it."""
         return struct.unpack_from(layout, self._batch.answers(), self._at)
@@ -97,8 +107,12 @@ class Answer:
     def status(self) -> int:
         return int(self.unpack("<i")[0])
 
+    def raw(self, size: int) -> memoryview:
+        return memoryview(self._batch.answers())[self._at : self._at + size]
+
     def data(self, size: int) -> memoryview:
-        return memoryview(self._batch.answers())[self._at + 8 : self._at + 8 + size]
+        """The bytes that it filled."""
+        return self.raw(8 + size)[8:]
 
 
 class _Batch:
@@ -132,6 +146,7 @@ class Session:
         self.dropped: list[Callable[[], object]] = []
         """Releases. They wait for the batch that may still use their handles."""
         self._batch, self._armed = _Batch(self.send), (Phase.OPEN, 0.0)
+        self._timer_due = False
         self._cached = lru_cache(1 << 14)(self._encode)
         if not wire.skip_to(self._in, _GREETING):
             raise LinkLost
@@ -155,8 +170,10 @@ class Session:
 
     def encode(self, name: str, *arguments: Argument, checked: bool = False) -> Call:
         """A `checked` call that returns anything but 0 ends its batch with a `DriverError`."""
-        large = any(type(each) is bytes and len(each) > _CACHED_BYTES for each in arguments)
-        return (self._encode if large else self._cached)(name, arguments, checked)
+        for each in arguments:
+            if type(each) is bytes and len(each) > _CACHED_BYTES:
+                return self._encode(name, arguments, checked)
+        return self._cached(name, arguments, checked)
 
     def _encode(self, name: str, arguments: tuple[Argument, ...], checked: bool) -> Call:
         if not (function := self.functions.get(name)):
@@ -185,7 +202,7 @@ class Session:
     def queue(self, *calls: Call) -> Answer:
         """The answer is the first's."""
         batch = self._batch
-        if not batch.phases and self._armed[1]:  # a timer ends with its batch
+        if self._timer_due:
             self._start_timer()
         answer = Answer(batch, batch.size)
         batch.calls += calls
@@ -198,9 +215,7 @@ class Session:
 
     def arm(self, phase: Phase, seconds: float) -> None:
         """The deadline of the calls from here on. It starts when the relay comes to them."""
-        self._armed = phase, seconds
-        if self._batch.phases:
-            self._start_timer()
+        self._armed, self._timer_due = (phase, seconds), True
         self.extend(seconds)
 
     def extend(self, seconds: float | None = None) -> None:
@@ -209,6 +224,7 @@ class Session:
             self._deadline.arm(self._armed[0], seconds or self._armed[1], _SLACK_S)
 
     def _start_timer(self) -> None:
+        self._timer_due = False
         self._batch.phases.append((len(self._batch.calls), *self._armed))
         microseconds = max(1, int(min(self._armed[1], 1e8) * 1e6))
         self.call("setitimer", 0, self.words(0, 0, *divmod(microseconds, 10**6)), 0)
@@ -216,6 +232,7 @@ class Session:
     def send(self) -> None:
         """Make the calls that are queued, and raise for a checked one that fails."""
         batch, self._batch = self._batch, _Batch(self.send)
+        self._timer_due = bool(self._armed[1])  # a timer ends with its batch
         batch.received = bytes(batch.size)
         if len(batch.phases) > 1:
             self.extend(min(sum(seconds for *_, seconds in batch.phases), 1e8))
