@@ -32,7 +32,7 @@ ACCESS = {0x11A0: "__read_only", 0x11A1: "__write_only", 0x11A2: "__read_write"}
 
 
 def plain(name: str) -> object:
-    name = re.sub(r"\*|^struct ", "", name).strip()
+    name = re.sub(r"\*|^struct |\b(const|__global|__constant|__local) ", "", name).strip()
     return dtypes.parse_c(name) or name
 
 

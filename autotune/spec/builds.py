@@ -49,7 +49,7 @@ def with_overrides(spec: Spec) -> Spec:
     """With a source that leaves it to the build to define each param, define and type variable."""
     names = {*spec.build_params, *spec.defines, *spec.types} - spec.flags - spec.variables
     # Nearly always, each has at most a default right after its #ifndef.
-    pairs = re.findall(r"(?:#\s*ifndef\s+(\w+).*\s*)?#[ \t]*define[ \t]+(\w+)", spec.source)
+    pairs = re.findall(r"#[ \t]*(?:ifndef\s+(\w+).*\s*#[ \t]*)?define[ \t]+(\w+)", spec.source)
     if not any(name in names and name != guard for guard, name in pairs):
         return spec
     from autotune.spec.overrides import without_own_definitions

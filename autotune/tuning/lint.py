@@ -55,7 +55,8 @@ def lint(connection: Connection, planner: Planner, size: Size, config: Config) -
     number = 100 * int(version[1]) + 10 * int(version[2])
     question = Question(spec.source, " ".join(plan.options), (), (), device.extensions, number)
     facts = parse(question)
-    sure = not (facts.errors or facts.device_dependent)
+    given = words_in(question.options.replace("-D", " "))
+    sure = not (facts.errors or facts.tested - facts.defined.keys() - given)
     for at, stage in enumerate(spec.steps):
         where = spec.where + f": steps ({stage.kernel})" * bool(spec.steps[1:])
         if not (kernel := facts.kernels.get(stage.kernel)):

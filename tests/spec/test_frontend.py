@@ -82,6 +82,8 @@ def test_what_is_unknown():
 
 
 def test_layouts():
+    rows = parse(Question("kernel void k(global const uchar (*const x)[6]) {}")).kernels["k"]
+    assert rows.parameters[0][2:6] == ("uchar[6]", "uint8", "global", True)
     types = parse(Question(TYPES, types=("Tight", "REAL", "nothing"))).types
     inner, outer, tight = (dtype_of(types[name]) for name in ("Inner", "Outer", "Tight"))
     assert [inner.fields[name][1] for name in "cvaif"] == [0, 16, 32, 56, 56]

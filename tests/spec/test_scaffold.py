@@ -82,6 +82,19 @@ kernel __attribute__((reqd_work_group_size(WGS, 1, 1))) void twice(const int n, 
 }
 )"
 """
+SELECTING = """
+#define relu_op(x) fmax(x, 0)
+#define OP(name) name##_op
+#define APPLY(name) OP(name)
+#ifdef EDGE_ZERO
+#elif defined EDGE_WRAP
+#else
+#error no edge is chosen
+#endif
+#if defined(ACT)
+kernel void k(global float *y) { y[get_global_id(0)] = APPLY(ACT)(y[get_global_id(0)]); }
+#endif
+"""
 
 
 def init(folder, source, *rest, first=()):
@@ -166,3 +179,8 @@ def test_the_kernel_must_be_clear(tmp_path):
     with pytest.raises(SpecError, match="--kernel; use one of: a, c, b"):
         init(tmp_path, two)
     assert init(tmp_path, two, "b")[0].options == ("-DB=1",)
+
+
+def test_macros_that_select_code(tmp_path):
+    spec, _, _, notes = init(tmp_path, SELECTING)
+    assert set(spec.options) == {"-DACT=relu", "-DEDGE_ZERO=1"} and "not compile" not in notes

@@ -93,10 +93,19 @@ def parameter_of(cursor: Any, number: int) -> Parameter:
         words = re.findall(r"\w+", full.partition("*")[0])
         space = next((s for s in ("local", "constant") if f"__{s}" in words), "global")
         const = "const" in words or space == "constant"
-        written = re.split(r"[*\[]", cursor.type.spelling)[0]
+        written, rows = re.split(r"\(?[*\[]", cursor.type.spelling)[0], ""
+        while kind_of(target) == TypeKind.CONSTANTARRAY.value:  # a pointer to rows
+            target, rows = target.element_type, f"{rows}[{target.element_count}]"
         layout = layout_of(target) if valid else None
         marks = " ".join([f"__{space}", *(w for w in ("const", "volatile") if w in words)])
-        found = Parameter(name, POINTER, _bare(written), layout, space, const)
+        found = Parameter(
+            name,
+            POINTER,
+            _bare(written) + rows * ("(" in cursor.type.spelling),
+            layout,
+            space,
+            const,
+        )
         return found._replace(writes=not const, qualifiers=marks)
     written = _bare(cursor.type.spelling)
     if image := re.search(r"\bimage(\dd\w*)_t$", full):

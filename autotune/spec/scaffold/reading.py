@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from autotune.errors import SpecError, suggest
@@ -14,6 +14,7 @@ from autotune.spec.overrides import directives, without_definitions
 from autotune.spec.source import DIRECTIVE, blanked, words_in
 
 _MAX_GUESSES, _MAX_PARAMS = 60, 24
+_PROBE = "AUTOTUNE0"
 GROUP_MACRO = re.compile(
     r"(?i)(block|wg|work_?group|group|local)_?(size|dim)?_?([xyz012])?|wgs\d?|bs|l?ws|lsize\d?"
 )
@@ -37,6 +38,12 @@ class Reading(NamedTuple):
     guessed: tuple[str, ...]
 
 
+def _opening(tests: Iterable[str]) -> list[str]:
+    """The names to define, so that these tests hold."""
+    groups = (found for test in tests for found in re.findall(_GATE, test.partition("||")[0]))
+    return [name for name in map("".join, groups) if name.isidentifier()]
+
+
 def _free_words(code: str) -> set[str]:
     """Those that an option could define: no macro's parameter, and nothing that is assigned to."""
     words = words_in(re.sub(DIRECTIVE, "", code))
@@ -50,6 +57,9 @@ class Reader:
     def __init__(self, source: str, where: str) -> None:
         self.source, self.code, self._where = source, blanked(source), where
         self._words = _free_words(self.code)
+        self._valued = words_in(re.sub(r"(ifn?def\s+|defined\W*)\w+", "", self.code))
+        """The names that are more than tested for being defined."""
+        self._lines = list(directives(self.code))
         self._defined = {*re.findall(r"#\s*define\s+(\w+)", self.code)}
 
     def facts(self, values: Mapping[str, str], kernel: str | None = None) -> Facts:
@@ -63,22 +73,27 @@ class Reader:
         facts, hidden = self.facts(values), self.gates()
         if not wanted and not facts.kernels and len(hidden) == 1:
             wanted = next(iter(hidden))
-        if wanted not in facts.kernels and wanted in hidden:
-            gates = (name for name in hidden[wanted] if name not in {*values, *facts.defined})
+        gated = hidden.get(wanted or "", hidden.get(""))  # a macro may make the kernel's name
+        if gated is not None and wanted not in facts.kernels and (wanted or not facts.kernels):
+            gates = [name for name in gated if name not in {*values, *facts.defined}]
             values |= {name: self._guesses(name, "value")[0] for name in gates}
+            for name in gates:
+                values[name] = (*self._selections(name, values), values[name])[0]
             facts = self.facts(values)
         elif hidden and wanted not in facts.kernels and (wanted or len(facts.kernels) != 1):
-            mend = suggest(wanted or "", {**facts.kernels, **hidden})
+            mend = suggest(wanted or "", filter(None, {**facts.kernels, **hidden}))
             raise SpecError(f"{self._where}: say which kernel to tune with --kernel; {mend}")
         for _ in range(_MAX_GUESSES):
             if not (needed := next(self._needed(facts, values), None)):
                 break
             name, tries = needed[0], []
-            for guess in self._guesses(*needed):
+            for guess in (*self._selections(name, values), *self._guesses(*needed)):
                 tries.append((self.facts(values | {name: guess}), guess))
                 if not tries[-1][0].errors:
                     break
             facts, values[name] = min(tries, key=lambda pair: self._badness(pair[0]))
+        if facts.errors:  # one error makes more, in which variables look like missing macros
+            values = {n: v for n, v in values.items() if n in given or not n.islower()}
         name = entry_point(facts, wanted, self._where).name
         guessed = tuple(name for name in values if name not in given and name not in LOCALS)
         facts = self.facts(values, name)
@@ -93,26 +108,47 @@ class Reader:
     def gates(self) -> dict[str, list[str]]:
         """For each kernel that the text names, in any branch, what must be defined to reach it."""
         found: dict[str, list[str]] = {}
-        marks = [(line.found.end(), line.tests) for line in directives(self.code)]
-        for kernel in re.finditer(
-            r"\b(?:__)?kernel\s+void\s+(\w+)\s*\((?![^()]*\)\s*\()", self.code
-        ):
+        marks = [(line.found.end(), line.tests) for line in self._lines]
+        named = r"\b(?:__)?kernel\s+void\s+(\w+)\s*\(([^()]*\)\s*\()?"
+        for kernel in re.finditer(named, self.code):
             chains = next((tests for end, tests in reversed(marks) if end < kernel.start()), [])
-            tests = (chain[-1].partition("||")[0] for chain in chains)
-            names = ["".join(groups) for test in tests for groups in re.findall(_GATE, test)]
-            found.setdefault(kernel[1], [n for n in names if n.isidentifier()])
+            found.setdefault(
+                "" if kernel[2] else kernel[1], _opening(chain[-1] for chain in chains)
+            )
         return found
 
     def _needed(self, facts: Facts, values: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         """Each macro that lacks a value, and its use. An unknown name may be pasted from one."""
+        for line in (line for line in self._lines if line.verb == "error" and line.tests):
+            if any(error.endswith(line.found[2].strip()) for error in facts.errors):
+                # It wants what it tests for, or else one of the branches before it.
+                tests = re.sub(r"!\s*|(?<=^if)n", "", line.tests[-1][0])
+                yield from ((n, "value") for n in _opening([tests])[:1] if n not in values)
         for name, use in facts.undefined.items():
             pasted = name not in self._words or name in self._defined
             ends = (w for w in self._words if name.startswith(w) or name.endswith(w))
-            parts = [w for w in ends if w[1:] and w.isupper()] if pasted else [name]
+            parts = (
+                [w for w in ends if w[1:] and w.isupper() and w[-1] != "_"] if pasted else [name]
+            )
             parts = [w for w in parts if w not in values and w not in facts.defined]
             parts = [w for w in parts if not pasted or w not in self._defined]
             if parts and not (use == "function" and not re.search("(?i)conv", name)):
                 yield max(parts, key=len), "value" if pasted else use
+
+    def _selections(self, name: str, values: Mapping[str, str]) -> list[str]:
+        """If its value is pasted into a name, a word for which the source defines that name."""
+        if "##" not in self.code or is_tile(name) or is_fixed(name) or name not in self._valued:
+            return []
+        pasted = [n for n in self.facts({**values, name: _PROBE}).undefined if _PROBE in n]
+        forms = [
+            n.replace(_PROBE, r"([A-Za-z]\w*)")
+            for n in pasted
+            if re.search("[A-Za-z]", n.replace(_PROBE, ""))
+        ]
+        known = [line.name for line in self._lines if line.verb == "define"]
+        words = [[found[1] for k in known if (found := re.fullmatch(form, k))] for form in forms]
+        shared = [word for word in next(iter(words), []) if all(word in some for some in words)]
+        return sorted(shared, key=lambda word: word.lower() not in ("identity", "buffer"))[:1]
 
     def _cases(self, name: str) -> list[str]:
         """The numbers that an `#if` tests it for."""
@@ -120,6 +156,8 @@ class Reader:
         return sorted({*re.findall(rf"\b{name}\s*[=!]=\s*(\d+)", tests)}, key=int)
 
     def _guesses(self, name: str, use: str) -> list[str]:
+        if name not in self._valued:
+            return ["1"]
         if (cases := self._cases(name))[1:] and not _ZERO.fullmatch(name):
             return sorted(cases, key=lambda case: case != ("1" if name.endswith("cn") else "4"))
         if re.match(r"(?i)convert|\w*_convert", name):
@@ -152,15 +190,14 @@ class Reader:
 
     def _candidates(self, reading: Reading) -> Iterator[tuple[str, str, Sequence[str]]]:
         kernel, facts, values, guessed = reading
-        lines = [line for line in directives(self.code) if line.verb == "define"]
+        lines = [line for line in self._lines if line.verb == "define"]
         defaults = [line.name for line in lines if line.is_a_default]
         numbers = {n: v for n, v in (facts.defined | values).items() if v.isdecimal()}
         loose = [n for n in guessed if n in numbers and not is_fixed(n) and not is_tile(n)]
-        valued = words_in(re.sub(r"(ifn?def\s+|defined\W*)\w+", "", self.code))
         tested = sorted(facts.tested - numbers.keys() - self._defined - values.keys())
         for name in dict.fromkeys([*defaults, *numbers, *tested]):
             if (
-                name not in kernel.macros & valued
+                name not in kernel.macros & self._valued
                 or name in LOCALS
                 or OF_THE_DEVICE.fullmatch(name)
             ):
