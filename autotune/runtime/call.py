@@ -56,6 +56,10 @@ class Call:
             isinstance(v, site.array_type) or is_bare(v) for v in given.values()
         )
         self._omitted = [slot for slot in arrays if slot.name not in arguments]
+        given_outputs = (
+            () if site.bundled else arguments
+        )  # a kernel may leave a part of one as it is
+        self._sent = [slot for slot in arrays if slot.role in INPUTS or slot.name in given_outputs]
         self._scalars = [s for s in slots if s.role == Role.SCALAR and s.name in arguments]
         scope, own = site.planner.scope(tuned.size, tuned.config), site.spec.args
         self._ranges = {a.name: [float(part(scope)) for part in a.range] for a in own}
@@ -106,7 +110,7 @@ class Call:
         held = {s.name: self._wrap(s, v) for s, v in staged if not isinstance(v, np.ndarray)}
         outputs = (held.get(slot.name, values[slot.name]) for slot in self._outputs)
         self._check_outputs([getattr(value, "base_data", value) for value in outputs])
-        if any(slot.role in INPUTS for slot, _ in on_host):
+        if any(slot in self._sent for slot, _ in on_host):
             self._await_inputs(waits, blocking=any(slot.role in OUTPUTS for slot, _ in on_host))
         held |= {slot.name: self._send(slot, value) for slot, value in on_host}
         event = self._submit(values | held, waits)
@@ -162,7 +166,7 @@ class Call:
 
     def _send(self, slot: Slot, value: Any) -> _Held:
         memory = allocate(self._site.driver, slot)
-        if slot.role not in INPUTS:
+        if slot not in self._sent:
             return _Held(memory, [])
         data = to_memory(slot, turned(self._site.args[slot.name], value))
         place = {"dst_offset": slot.offset} if slot.offset else {}

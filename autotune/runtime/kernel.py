@@ -152,7 +152,10 @@ class Kernel:
 
     def _layouts(self, arguments: Arguments) -> dict[str, Layout]:
         spec, args = self.spec, self._site.args
+        own = {arg.name for stage in spec.steps for arg in stage.own}
         for name in (name for name in arguments if name not in self._sizes):
+            if name in own:
+                raise CallError(f"{spec.name}: '{name}' changes from step to step; leave it out")
             if name not in args:
                 raise CallError(f"{spec.name}: unknown argument '{name}'; {suggest(name, args)}")
             if args[name].role == Role.NULL and arguments[name] is None:

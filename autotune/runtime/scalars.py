@@ -9,7 +9,7 @@ from autotune.errors import CallError, SpecError
 from autotune.model.plan import Slot
 from autotune.spec import dtypes
 from autotune.spec.fields import Place
-from autotune.spec.members import members, packed
+from autotune.spec.members import derived, members, packed
 from autotune.spec.model import Arg
 from autotune.spec.views import as_struct
 
@@ -54,13 +54,11 @@ def _struct(arg: Arg, slot: Slot, value: Any, where: str) -> bytes:
         value = _as_mapping(as_struct(np.asarray(value), arg.struct).reshape(()))
     given = members(arg.struct, value, Place(f"{where}: {slot.name}"))
     numbers = {member: _number(v, Slot("", "", member.dtype)) for member, v in given}
-    data, own = bytes(packed(arg, numbers, slot.value)), bytes(slot.value)
-    for (path, offset, dtype), part in zip(arg.members, arg.value, strict=True):
-        ours, theirs = (np.frombuffer(each, dtype, 1, offset)[0] for each in (own, data))
-        if part.names and ours != theirs:
-            raise CallError(
-                f"{where}: {slot.name}.{path} follows from the spec, and must be {ours}"
-            )
+    theirs = derived(arg, data := bytes(packed(arg, numbers, slot.value)))
+    for member, ours in derived(arg, slot.value).items():
+        if theirs[member] != ours:
+            why = f"follows from the spec, and must be {ours}"
+            raise CallError(f"{where}: {slot.name}.{member.path} {why}")
     return data
 
 

@@ -25,6 +25,7 @@ class Stop(StrEnum):
     TRIAL_LIMIT = "the trial limit was reached"
     SETTLED = "more trials were unlikely to pay"
     ALL_TRIED = "every config was tried"
+    PARTS_TRIED = "every config of each step was tried"
     SAMPLE_TRIED = "every sampled config was tried"
     NOTHING_NEW = "the sampler had no new config"
     SAME_FAILURES = "the first configs all failed the same way"

@@ -96,6 +96,7 @@ class Together:
                     break
             leaders, late = self._leaders(), self._searches[0].must_end()
             ending = Stop.TRIAL_LIMIT if self._left <= 1 else self._searches[0].ending()
+            ending = Stop.PARTS_TRIED if ending is Stop.ALL_TRIED else ending
             if not self._cancelled():  # the best of each part may never have met
                 self._start(leaders, {}, spare=0)
             while key_of(leaders) in self._running and not self._cancelled():

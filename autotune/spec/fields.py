@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from autotune.errors import SpecError, suggest
 from autotune.spec.expr import Expr
+from autotune.spec.yamlio import scalar
 
 
 class Place(NamedTuple):
@@ -46,6 +47,8 @@ def field(**schema: Any) -> Callable[[Callable[[Any, Place], Any]], Field]:
 def identifier(value: Any, place: Place) -> str:
     if not (isinstance(value, str) and value.isascii() and value.isidentifier()):
         spaced = "; put a space after the colon" if ":" in str(value) else ""
+        if isinstance(value, bool):
+            raise place.error(f"YAML reads this name as {str(value).lower()}; put it in quotes")
         raise place.error(f"{brief(value)} is not a name of letters, digits and _{spaced}")
     return value
 
@@ -76,6 +79,10 @@ def flag(value: Any, place: Place) -> bool:
 def expression(value: Any, place: Place) -> Expr:
     if callable(value):
         raise place.error('is a Python function; write it as text, as in "W > 1"')
+    if isinstance(value, bool) and any(scalar(name) is value for name in place.names):
+        raise place.error(
+            "YAML reads on, off, yes and no as flags; put a name in quotes, or write 1 or 0"
+        )
     return Expr(value, place.names, place.where)
 
 

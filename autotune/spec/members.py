@@ -65,6 +65,12 @@ def packed(arg: Arg, values: Mapping[Member, Any], start: Any = None) -> list[in
     return list(data)
 
 
+def derived(arg: Arg, data: Any) -> dict[Member, Any]:
+    """The members that follow from the size or the config, with their values in these bytes."""
+    fixed = (member for member, part in zip(arg.members, arg.value, strict=True) if part.names)
+    return {m: np.frombuffer(bytes(data), m.dtype, 1, m.offset)[0] for m in fixed}
+
+
 def raw(name: str, data: bytes, where: str) -> Arg:
     """An argument that is known only as bytes."""
     written = {"bytes": [Expr(byte, (), where) for byte in data]}

@@ -96,6 +96,8 @@ def stage_of(draft: Draft, names: Collection[str], args: Collection[Arg]) -> Sta
         if counter in place.names:
             raise place.at("repeat").error(f"'{counter}' names something else too; rename it")
         loops.append(Loop(number, counter, fields.expression.read(count, place.at("repeat"))))
+        if not loops[-1].count.names and loops[-1].count({}) < 0:
+            raise place.at("repeat").error("is negative; give a count of 0 or more")
         place = place._replace(names=[*place.names, counter])
 
     def read(key: str) -> Any:

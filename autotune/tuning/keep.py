@@ -127,6 +127,12 @@ def _notes(spec: Spec, found: Found) -> Iterator[str]:
         yield "the default config failed, so the baseline is the first correct one"
     if found.loan.refusal and not found.loan.wrong_default:
         yield f"not lent: {found.loan.refusal}"
+    if spec.size_names and not (spec.recorded or found.loan.probed.reach):
+        if found.loan.config is not None:
+            why = found.loan.obstacle or "time ran out"
+            yield f"each other size is checked at its first call, as the probes did not finish: {why}"
+        elif found.loan.obstacle and not found.loan.refusal:
+            yield f"not lent: {found.loan.obstacle}"
     if not found.winner.findings.complete:
         yield "time ran out on wider data, so the first `load` will check it"
     if found.cleared:

@@ -26,6 +26,8 @@ class Loan(NamedTuple):
     """Why the first config that failed is not lent."""
     default_probed: bool = False
     wrong_default: WrongAt | None = None
+    obstacle: str = ""
+    """What kept the probes from some size."""
 
 
 def probe_ahead(families: Families, journal: Journal, config: Config) -> None:
@@ -57,6 +59,7 @@ def choose_loan(
     tried = loan.config == default and bool(loan.probed.reach)
     if baseline == default and not (tried or prober.wrong_default):
         tried = prober.try_default(default)
+    loan = loan._replace(obstacle=prober.obstacle.partition("\n")[0])
     return loan._replace(refusal=refusal, default_probed=tried, wrong_default=prober.wrong_default)
 
 

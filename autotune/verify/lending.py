@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from operator import call
@@ -65,6 +64,8 @@ class Prober:
         self._stress, self._cancel = stress or Stress(), partial(setup.connection.cancel, Pool.RUN)
         self._problems: dict[object, Problem | None] = {}
         self._covered: dict[object, Coverage | WrongAt] = {}
+        self.obstacle = ""
+        """Why the first size that could not be tried could not."""
         self.wrong_default: WrongAt | None = None
         """Where the default config has been seen to fail."""
 
@@ -141,8 +142,10 @@ class Prober:
         if (key := key_of(size)) in self._problems:
             return self._problems[key]
         allowed, problem = self._setup.clock.allow(0.5, 4 * _STEP_S), None
-        with suppress(SpecError):  # the reference or the inputs are not for this size
+        try:
             problem = make_problem(self._setup, size, config, Data(1, Unusual.SIZE), allowed)
+        except SpecError as error:  # the reference or the inputs are not for this size
+            self.obstacle = self.obstacle or f"at {show(size)}, {error}"
         if not problem and allowed() and keep:
             raise Interrupted
         if keep:

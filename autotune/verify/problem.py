@@ -21,8 +21,10 @@ from autotune.backend.protocol import Check, Checked, Held, Item, Task
 from autotune.clock import Expired
 from autotune.errors import SpecError
 from autotune.model.failure import Failure, Status
-from autotune.model.plan import ARRAYS, OUTPUTS, Plan, Role, Slot
+from autotune.model.plan import ARRAYS, OUTPUTS, Plan, Slot
 from autotune.model.trial import Config, Size, key_of
+from autotune.spec.members import derived, packed
+from autotune.spec.model import Arg
 from autotune.spec.planner import Planner
 from autotune.spec.source import without_comments
 from autotune.spec.space import default_config
@@ -54,7 +56,7 @@ def make_problem(
     began, planner = time.monotonic(), setup.planner
     if (spec := planner.spec).recorded and (size not in spec.sizes or data.scalars):
         raise SpecError(f"{spec.where}: is recorded, so it can be checked only as it is written")
-    plan = _with_scalars(planner.plan(size, config), data.scalars)
+    plan = _plan_with(planner, size, config, data.scalars)
     check_room(setup.connection, planner, size, plan)
     reference = Reference(setup, size, data.unusual, partial(_default_outputs, setup, size))
     expired = expired or setup.clock.allow(GRACE_S, PATIENCE_S)
@@ -130,9 +132,7 @@ class Problem:
 
     def plan(self, config: Config) -> Plan:
         if (key := key_of(config)) not in self._plans:
-            self._plans[key] = _with_scalars(
-                self.planner.plan(self.size, config), self.data.scalars
-            )
+            self._plans[key] = _plan_with(self.planner, self.size, config, self.data.scalars)
         return self._plans[key]
 
     def task(self, config: Config) -> Task:
@@ -210,11 +210,13 @@ def pack(
     return Item(f"problem:{next(_numbers)}", protocol.Arrays(tuple(held), resident), blobs)
 
 
-def _default_outputs(setup: Setup, size: Size, inputs: Arrays, slots: Slots) -> tuple[Arrays, ...]:
+def _default_outputs(setup: Setup, size: Size, inputs: Arrays, slots: Slots) -> standin.Outputs:
+    """`slots` may be another config's. Only the scalars that are no config's to choose carry over."""
     planner, spec, connection = setup.planner, setup.planner.spec, setup.connection
     typed = {s.name: fitted(inputs[s.name], s, spec.where) for s in slots if s.name in inputs}
-    scalars = {slot.name: slot.value for slot in slots if slot.role == Role.SCALAR}
-    plan = _with_scalars(planner.plan(size, default_config(planner, size)), scalars)
+    pairs = zip(spec.args, slots, strict=True)
+    scalars = {slot.name: slot.value for arg, slot in pairs if arg.may_be_overridden}
+    plan = _plan_with(planner, size, default_config(planner, size), scalars)
     item, task = pack(plan.slots, typed, {}, {}), connection.task(spec.source, plan)
 
     def run(poison: int | None) -> Arrays:
@@ -230,9 +232,17 @@ def _default_outputs(setup: Setup, size: Size, inputs: Arrays, slots: Slots) -> 
         connection.release(item)
 
 
-def _with_scalars(plan: Plan, scalars: Mapping[str, Any]) -> Plan:
-    slots = (s._replace(value=scalars[s.name]) if s.name in scalars else s for s in plan.slots)
-    return plan._replace(slots=tuple(slots)) if scalars else plan
+def _plan_with(planner: Planner, size: Size, config: Config, scalars: Mapping[str, Any]) -> Plan:
+    """With other values of scalars. The members of a struct that follow from the spec stay."""
+
+    def changed(arg: Arg, slot: Slot) -> Slot:
+        value = scalars.get(slot.name, slot.value)
+        if slot.name in scalars and arg.members:
+            value = packed(arg, derived(arg, slot.value), value)
+        return slot._replace(value=value)
+
+    plan = planner.plan(size, config)
+    return plan._replace(slots=(*map(changed, planner.spec.args, plan.slots),)) if scalars else plan
 
 
 def _unpack(plan: Plan, reply: Checked) -> Arrays:

@@ -19,6 +19,7 @@ from autotune.spec.views import from_memory, leaves, same_struct, seen, turned
 from autotune.verify.child import Unusual
 from autotune.verify.inputs import fitted, laid_out, scalars_of
 from autotune.verify.setup import Setup
+from autotune.verify.standin import Outputs
 
 Arrays = dict[str, Array]
 Slots = tuple[Slot, ...]
@@ -46,7 +47,7 @@ class Reference:
         setup: Setup,
         size: Size,
         unusual: Unusual | None,
-        stand_in: Callable[[Arrays, Slots], tuple[Arrays, ...]],
+        stand_in: Callable[[Arrays, Slots], Outputs],
     ) -> None:
         self._setup, self._size, self._unusual, self._stand_in = setup, size, unusual, stand_in
         self.spec = spec = setup.planner.spec
@@ -81,7 +82,7 @@ class Reference:
             )
             where, results = reference.where, _by_name(result, outputs, reference)
         else:
-            where, (memories, untouched) = spec.where, self._stand_in(inputs, slots)
+            where, (slots, memories, untouched) = spec.where, self._stand_in(inputs, slots)
             results = self._as_seen(memories, slots)
             if spec.finish:
                 default = default_config(self._setup.planner, self._size)

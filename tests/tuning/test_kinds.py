@@ -6,9 +6,15 @@ import pyopencl.array as cla
 import pytest
 
 import autotune
+from autotune.backend.connection import connect
 from autotune.errors import CallError, SpecError
+from autotune.model.failure import Failure
 from autotune.spec import dtypes
+from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
+from autotune.verify.problem import make_problem
+from autotune.verify.sample import Data
+from autotune.verify.setup import open_setup
 from tests.support.specs import write_spec
 
 RNG = np.random.default_rng(0)
@@ -257,8 +263,27 @@ def test_without_a_reference_the_default_config_stands_in(tmp_path, queue):
     assert "the default config leaves 50.0% of y unwritten" in result.notes
     x, kernel = RNG.random(9, "f"), autotune.load(spec, queue)
     assert (kernel(x=x, gain=2)[:, 0] == 2 * x).all() and kernel.match == "size"
+    y = np.full((9, 2), 7, "f")
+    kernel(x=x, y=y)
+    assert (y == np.column_stack([3 * x, np.full(9, 7)])).all()
     with pytest.raises(SpecError, match="writes nothing to y"):
         autotune.tune(write_spec(tmp_path, **keys | {"args": [*args, scalar("n", 0)]}))
+
+
+def test_the_default_config_stands_in_with_its_own_scalars(tmp_path):
+    source = """typedef struct { float gain; int per; } Job;
+    kernel void scale(global float *y, global const float *x, Job job, int count) {
+        int i = get_global_id(0);
+        for (int j = 0; j < job.per && i < count; j++) y[i * job.per + j] = job.gain * x[i * job.per + j];
+    }"""
+    args = [array("y", "out"), array("x", "in"), scalar("job", {"gain": 3, "per": "PER"}, "Job")]
+    keys = {"args": [*args, scalar("count", "n // PER")], "reference": None, "global": ["n / PER"]}
+    spec = read_spec(write_spec(tmp_path, source=source, params={"PER": [1, 4]}, **keys))
+    with connect() as connection, open_setup(connection, Planner(spec, connection.device)) as setup:
+        four = {"PER": 4, "LOCAL_X": 1}
+        make_problem(setup, {"n": 8}, four, Data(0)).check(four | {"PER": 1})
+        with pytest.raises(Failure, match=r"y\[8\] is nan"):
+            make_problem(setup, {"n": 9}, four, Data(0)).check(four)
 
 
 @pytest.mark.parametrize(
@@ -271,6 +296,7 @@ def test_without_a_reference_the_default_config_stands_in(tmp_path, queue):
         (array("a", "in", "double", image=True), "channels of up to 32 bits"),
         (array("a", "in", image=True, normalized=True), "integers of 8 or 16 bits"),
         (array("a", "in", image=True, channels="bgra"), "bgra has 4"),
+        (scalar(False, 1), "reads this name as false; put it in quotes"),
         (array("a", "in", order="z"), "order: 'z' is unknown"),
         (array("a", "scratch", fill=1), "filled with 0"),
         (scalar("a", [1, 2, 3], "complex64"), "give 2 value"),
