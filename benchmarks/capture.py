@@ -59,7 +59,7 @@ def program(name, options):
     command = [*([built("with_clblast", options)] if name == "clblast" else own), side]
     plain = run(*command).stdout  # fills the program's own cache first
     captured = run(*AUTOTUNE, "capture", "-o", folder, "--check", "--", *command)
-    print(f"\n{name}\n{captured.stderr[captured.stderr.find('share ') :]}")
+    print(f"\n{name}\n{captured.stderr[max(captured.stderr.find('share '), 0) :]}")
     began = time.monotonic()
     limit = ["--time", options.time] if options.time else []
     free = [folder / f"{n}.yaml" for n, each in read_manifest(folder).items() if not each.held]

@@ -9,7 +9,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <pthread.h>
@@ -18,7 +17,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -72,7 +70,7 @@ static Handle new_kernel(Table next, Handle handle, Handle of) {
       !(it->args = calloc(it->count + 1, sizeof(Arg))) ||
       !(it->name = text_of(CL(clGetKernelInfo), handle, KERNEL_NAME)))
     return handle;
-  made->hash = mix_text(it->program, it->name), made->alive = 1;
+  made->hash = mix_text(SEED, it->name), made->alive = 1;
   return handle;
 }
 
@@ -96,7 +94,7 @@ static void set_arg(Object *kernel, u32 at, Kind kind, size_t size, const void *
 /* All that makes two launches the same work, but for their data, values and global offset. */
 static u64 shape_of(const Launch *it) {
   typeof(it->known->kernel) *kernel = &it->known->kernel;
-  u64 hash = mix_text(it->device->hash, kernel->name);
+  u64 hash = mix_word(it->device->hash, it->known->hash);
   for (u32 at = 0; at < it->rank; at++)
     hash = mix_word(mix_word(hash, it->global[at]), it->local ? it->local[at] + 1 : 0);
   for (const Arg *arg = kernel->args; arg < kernel->args + kernel->count; arg++) {
@@ -295,7 +293,7 @@ static int on_clSetUserEventStatus(Table next, Handle event, int status) {
 /* The program may have waited for launches, which can then be written out. */
 #define waited(next, result) ({ typeof(result) kept = result; drain(64); kept; })
 #define ALL(...) __VA_ARGS__
-#define FOLLOW(by, at, result, name, parameters, arguments, ...)                                   \
+#define FOLLOW(by, at, result, name, parameters, arguments)                                        \
   static result on_##name(Table next, ALL parameters) { return by(next, CL(name) arguments); }
 #define AS_MEMORY(...) FOLLOW(new_memory, __VA_ARGS__)
 #define AS_SAMPLER(...) FOLLOW(new_sampler, __VA_ARGS__)

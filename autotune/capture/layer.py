@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import platform
 import re
@@ -16,74 +17,103 @@ from autotune.errors import AutotuneError
 
 _HERE = Path(__file__).parent
 _FLAGS = "-std=gnu11 -O2 -shared -fPIC -fvisibility=hidden -Wl,-z,nodelete -pthread -ldl"
+_FILE, _NAMES = "libautotune-layer.so", ("libOpenCL.so.1", "libOpenCL.so")
+_OPENCL = r"lib(?:OpenCL|\w*[Mm]ali)"
+_VARIABLES = "OPENCL_LAYERS", "LD_LIBRARY_PATH", "LD_PRELOAD"
 
 
-def library(preload: bool = False) -> Path:
-    """The one for `LD_PRELOAD` also exports OpenCL's own functions."""
-    if sys.platform != "linux":
-        raise AutotuneError("watching a program works only on Linux")
+def _compile(*words: str | Path) -> None:
+    own = shlex.split(os.environ.get("CC", "cc"))
+    if own and shutil.which(own[0]):
+        native.run_tool([*own, *words])
+    elif native.zig():
+        native.run_tool([*native.zig(), "cc", *words])
+    else:
+        raise AutotuneError(f"the layer needs a C compiler: install gcc, or {native.ZIG_MEND}")
 
-    def make(path: Path) -> None:
-        own = shlex.split(os.environ.get("CC", "cc"))
-        if not (compiler := own if own and shutil.which(own[0]) else native.zig()):
-            raise AutotuneError(f"the layer needs a C compiler: install gcc, or {native.ZIG_MEND}")
-        verb, macros = ["cc"] * (compiler is not own), ["-DPRELOAD"] * preload
-        native.run_tool([*compiler, *verb, _HERE / "layer.c", "-o", path, *macros, *_FLAGS.split()])
 
-    name = "libautotune-preload.so" if preload else "libautotune-layer.so"
-    target = " ".join([platform.machine(), *platform.libc_ver(), _FLAGS])
-    path = native.cached(name, sorted(_HERE.glob("*.[ch]")), target, make)
-    if re.search("[: ]" if preload else ":", str(path)):
+def _in_place_of(real: Path, scratch: Path) -> list[str | Path]:
+    """The options for a library that has the name, the versions and the functions of another."""
+    known = {*re.findall(rb"(?<=\0)(?:OPENCL_\d\.\d|cl[A-Z]\w+)(?=\0)", real.read_bytes())}
+    ours = re.findall(rb"X\(\d+, \w+, (\w+)", (_HERE / "opencl.h").read_bytes())
+    lacking = b"".join(name + b";" for name in ours if name not in known)
+    versions = sorted(name for name in known if name.startswith(b"OPENCL")) or [b""]
+    bodies = [b"local:" + lacking if lacking else b"", *[b""] * len(versions)]
+    nodes = (b"%s {%s};" % pair for pair in zip(versions, bodies, strict=False))
+    (script := scratch / "versions").write_bytes(b"\n".join(nodes))
+    (scratch / "real.h").write_text(f"#define REAL_LIBRARY {json.dumps(str(real))}\n")
+    # Linked to the library itself, ours would depend on its name, which is ours too.
+    (scratch / "stub.c").write_text("int stub;")
+    named = "-Xlinker", "-soname", "-Xlinker"
+    _compile(
+        scratch / "stub.c", "-shared", "-fPIC", "-o", stub := scratch / "stub.so", *named, real
+    )
+    linking = (
+        "-Wl,--no-as-needed",
+        stub,
+        *named,
+        _NAMES[0],
+        "-Xlinker",
+        f"--version-script={script}",
+    )
+    return ["-include", scratch / "real.h", *linking]
+
+
+def library(real: Path | None = None) -> Path:
+    """A plain layer, or one that can also stand in for `real`."""
+
+    def make(folder: Path) -> None:
+        folder.mkdir()
+        more = _in_place_of(real, folder.parent) if real else []
+        _compile(_HERE / "layer.c", "-o", folder / _FILE, *more, *_FLAGS.split())
+        for name in _NAMES if real else ():
+            (folder / name).symlink_to(_FILE)
+
+    target = f"{platform.machine()} {platform.libc_ver()} {_FLAGS} {real and (real, real.stat().st_mtime)}"
+    path = native.cached("layer", sorted(_HERE.glob("*.[ch]")), target, make) / _FILE
+    if re.search("[:; ]" if real else ":", str(path)):
         mend = "set AUTOTUNE_CACHE to a folder without one"
         raise AutotuneError(f"{path}: a loader would split this at its colon or space; {mend}")
     return path
 
 
-def _loaders(program: str) -> list[bytes]:
-    """The OpenCL libraries that a program is linked to, or else the one that it would open."""
-    listing = ""
-    if (path := shutil.which(program)) and shutil.which("ldd"):
-        listing = subprocess.run(["ldd", path], capture_output=True, errors="replace").stdout
-    files = re.findall(r"(?im)^\s*lib(?:OpenCL|\w*mali)\S* => (/.*) \(", listing)
-    if not files:
-        ask = "import ctypes; ctypes.CDLL('libOpenCL.so.1'); print(open('/proc/self/maps').read())"
+def _linked_to(program: str) -> list[str]:
+    if not ((path := shutil.which(program)) and shutil.which("ldd")):
+        return []
+    listing = subprocess.run(["ldd", path], capture_output=True, errors="replace").stdout
+    return re.findall(rf"(?m)^\s*{_OPENCL}\S* => (/.*) \(", listing)
+
+
+def _usual() -> list[str]:
+    """The library that a program gets if it opens one by name."""
+    for name in _NAMES:
+        ask = f"import ctypes; ctypes.CDLL({name!r}); print(open('/proc/self/maps').read())"
         maps = subprocess.run([sys.executable, "-ISc", ask], capture_output=True, errors="replace")
-        files = re.findall(r"(?im) (/.*/lib(?:OpenCL|\w*mali)[^/\n]*)$", maps.stdout)
-    return [Path(file).read_bytes() for file in set(files)]
+        if files := re.findall(rf"(?m) (/.*/{_OPENCL}[^/\n]*)$", maps.stdout):
+            return files
+    return []
 
 
 def _first(name: str, path: Path) -> dict[str, str]:
-    others = (part for part in os.environ.get(name, "").split(":") if part)
-    return {name: ":".join(dict.fromkeys([str(path), *others]))}
-
-
-def _vendors(layer: Path) -> dict[str, str]:
-    """The loader's list of drivers with the layer added, for a loader that takes no other."""
-    usual = Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
-    if not (files := sorted(usual.glob("*.icd"))) or usual.is_relative_to(layer.parent.parent):
-        return {}
-
-    def make(folder: Path) -> None:
-        folder.mkdir()
-        for file in files:
-            shutil.copyfile(file, folder / file.name)
-        (folder / "autotune.icd").write_text(f"{layer}\n")
-
-    return {"OCL_ICD_VENDORS": str(native.cached("vendors", files, str(layer), make))}
+    return {name: ":".join(filter(None, [str(path), os.environ.get(name)]))}
 
 
 def routes(program: str, preload: bool = False) -> dict[str, str]:
     """The variables that make a program load the layer."""
-    plain = [text for text in _loaders(program) if b"OPENCL_LAYERS" not in text]
-    old = [text for text in plain if b"OCL_ICD_FILENAMES" not in text]
-    preload = preload or any(b"OCL_ICD_VENDORS" not in text for text in old)
-    layer = library(preload)
-    found = _first("OPENCL_LAYERS", layer)
-    if preload:
-        return found | _first("LD_PRELOAD", layer)
-    return found | _first("OCL_ICD_FILENAMES", layer) | (_vendors(layer) if old else {})
+    if sys.platform != "linux":
+        raise AutotuneError("watching a program works only on Linux")
+    if _FILE in os.environ.get("OPENCL_LAYERS", ""):  # within another of our commands
+        return {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+    linked = _linked_to(program)
+    real = next((Path(file).resolve() for file in linked or _usual()), None)
+    if not real or not (preload or b"OPENCL_LAYERS" not in real.read_bytes()):
+        return _first("OPENCL_LAYERS", library())
+    layer = library(real)
+    found = _first("OPENCL_LAYERS", layer) | _first("LD_LIBRARY_PATH", layer.parent)
+    return found | (_first("LD_PRELOAD", layer) if linked or preload else {})
 
 
 def own_caches(folder: Path) -> dict[str, str]:
-    """Libraries' caches of binaries hide the source. These get one that we have seen being filled."""
-    return {"OPENCV_OPENCL_CACHE_DIR": str(folder / "opencv"), "PYOPENCL_NO_CACHE": "1"}
+    """Libraries' caches of binaries hide the source. These use none, or one that we saw filled."""
+    without = dict.fromkeys(("PYOPENCL_NO_CACHE", "CLESPERANTO_NO_CACHE"), "1")
+    return {"OPENCV_OPENCL_CACHE_DIR": str(folder / "opencv")} | without

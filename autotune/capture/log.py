@@ -78,8 +78,8 @@ class Log:
             return f"saw no launch of {program}: {why}device (OpenCV: OPENCV_OPENCL_DEVICE=:CPU:)"
         return (
             f"saw no launch of {program}: it never loaded the layer. Either it did not use OpenCL, "
-            "or it cleared its environment or is setuid, or it has a loader without layers or is "
-            "linked straight to a driver; for the last two, pass --preload"
+            "or it cleared its environment or is setuid, or it brings a libOpenCL of its own that has "
+            "no layers; then put that one's folder in LD_LIBRARY_PATH, and pass --preload"
         )
 
 

@@ -191,7 +191,7 @@ static const char *make_copies(const Launch *launch, Pending *it) {
     total += arg->kind == MEMORY ? arg->object->memory.size : 0;
   }
   if (total > max_bytes) return "large";
-  Object *family = lookup(SEEN, launch->known->hash, 1);
+  Object *family = lookup(SEEN, mix_word(kernel->program, launch->known->hash), 1);
   if (!family || (u64)family->seen.sizes++ >= max_sizes) return "many";
   struct statvfs disk;
   if (statvfs(folder, &disk) || (u64)disk.f_bavail * disk.f_frsize < 2 * total + SPARE_DISK)

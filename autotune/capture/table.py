@@ -23,6 +23,8 @@ from autotune.tuning.folder import MANIFEST, Captured, Site, read_manifest
 UNTUNED = "it is not tuned"
 _NO_GAIN = "no local size beat the program's own beyond noise"
 _SURE_GAIN = 1.25
+_LEAST_ON_A_CPU = 1.1
+"""A replay finds its data in the caches, and a smaller gain may not recur in the program."""
 _HEAD = "# build, shape, pinned arguments, their hash, local size\n"
 
 
@@ -37,7 +39,7 @@ def _proposal(spec: Spec, captured: Captured, site: Site, db: store.PathLike | N
         return unchanged._replace(reason=UNTUNED)
     fixed = {name: value for name, value in entry.baseline.items() if name not in LOCALS}
     plain = (c for c in (entry.config, *entry.runners_up) if fixed.items() <= c.items())
-    values = (next(plain, entry.config).get(name) for name in LOCALS)
+    values = map(next(plain, entry.config).get, LOCALS)
     local = tuple(value for value in values if isinstance(value, int))
     if not local or [*local] == site.local or entry.speedup <= 1:
         return unchanged._replace(reason=_NO_GAIN)
@@ -53,12 +55,12 @@ def _verdict(places: Places, proposal: Decision, devices: Devices) -> tuple[floa
         config = replay.own | dict(zip(LOCALS, local, strict=False))
         if any(items % group for items, group in zip(replay.items, local, strict=True)):
             return 1.0, "the tuned local size does not divide the global size"
-        gains = []
+        gains, least = [], _LEAST_ON_A_CPU * devices.of(captured).device.is_cpu
         try:
             for _ in range(2):  # where a build lies in memory changes its time, so in two workers
                 replay.check(replay.own)
                 replay.check(config)
-                if not (gain := replay.gain(config)).is_gain:
+                if not (gain := replay.gain(config)).is_gain or gain.low < least:
                     return 1.0, _NO_GAIN
                 gains.append(gain.value)
                 if gain.low > _SURE_GAIN:

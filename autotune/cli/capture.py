@@ -15,7 +15,7 @@ from autotune.cli import options
 tell = partial(click.echo, err=True)
 """Standard output is the program's."""
 preload = click.option(
-    "--preload", is_flag=True, help="Use LD_PRELOAD, for a program linked straight to a driver."
+    "--preload", is_flag=True, help="Take the place of libOpenCL through LD_PRELOAD."
 )
 
 

@@ -92,13 +92,21 @@ def test_a_crash_a_signal_and_a_full_disk_keep_what_was_captured(run, host):
     assert spec("full/plain.yaml")["sizes"] == [{"global_x": 64}]
 
 
-@pytest.mark.parametrize("route", ["layer", "driver", "preload"])
+@pytest.mark.parametrize("route", ["layers", "both", "linked", "opened"])
 def test_each_route_gives_a_trace_with_each_launch_once(run, host, route):
-    hidden = [] if route == "layer" else ["env", "-u", "OPENCL_LAYERS"]
-    if route == "driver":  # the system's loader may be too old for OCL_ICD_FILENAMES
-        hidden += map("=".join, layer._vendors(layer.library()).items())
-    flags = ["--preload"] * (route == "preload")
-    run("autotune", "trace", "-o", "t.json", *flags, "--", *hidden, host)
+    env, flags = {}, ["--preload"] * (route == "both")
+    if route in ("linked", "opened"):  # the system's loader, made deaf to layers as CUDA's is
+        real = Path(*layer._linked_to(str(host))).read_bytes()
+        (host.parent / "libOpenCL.so.1").write_bytes(real.replace(b"_LAYERS", b"_UNUSED"))
+        env = {"LD_LIBRARY_PATH": str(host.parent)}
+    opening = (
+        "import ctypes as c; c.CDLL('libOpenCL.so', c.RTLD_GLOBAL); c.CDLL('./host.so').main()"
+    )
+    if route == "opened":
+        run("cc", "-shared", "-fPIC", Path(__file__).with_name("host.c"), "-o", "host.so")
+    program = [sys.executable, "-c", opening] if route == "opened" else [host]
+    done = run("autotune", "trace", "-o", "t.json", *flags, "--", *program, **env)
+    assert done.stderr.startswith("Wrote 6 launches")
     events = [e for e in json.loads(Path("t.json").read_text())["traceEvents"] if e["ph"] == "X"]
     assert [e["name"] for e in events] == ["plain"] * 2 + ["grouped"] * 2 + ["ordered"] * 2
     assert all(e["dur"] > 0 and e["args"]["clock"] == "device" for e in events)
