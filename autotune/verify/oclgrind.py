@@ -9,11 +9,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from autotune.backend.origins import LINE_MARK, origin
 from autotune.spec.source import without_comments
 
 _TITLE = re.compile(r"(?m)^(\S.*(?:data race|divergence).*|Invalid (?:read|write).*)$")
 _ACCESS = re.compile(r"(?m)^\t +(\S.*)\n\t(?:At line (\d+)(?: \(column (\d+)\))?|Debugging)")
-_LINE_MARK = re.compile(r'(?m)^#line (\d+)(?: "(.*)")?$')
 
 
 def driver() -> Path | None:
@@ -37,7 +37,7 @@ class Report(NamedTuple):
 
 def plain_source(source: str) -> str:
     """With no line marks, so that each report names a place in this very text."""
-    return _LINE_MARK.sub("", source)
+    return LINE_MARK.sub("", source)
 
 
 def faults(log: str, source: str) -> Iterator[Report]:
@@ -84,11 +84,7 @@ def _feeds_an_atomic(accesses: list[tuple[str, int, int]], code: list[str]) -> b
 
 def _origin(lines: list[str], line: int) -> str:
     """The line as the user's files number it."""
-    number, name = 0, ""
-    for text in lines[: max(line - 1, 0)]:
-        number += 1
-        if mark := _LINE_MARK.match(text):
-            number, name = int(mark[1]) - 1, name if mark[2] is None else mark[2]
-    main = (mark := _LINE_MARK.match(lines[0])) and mark[2]
+    name, number = origin(lines, line)
+    main = (mark := LINE_MARK.match(lines[0])) and mark[2]
     header = f" of {name}" * (name not in ("", "source", main))
-    return f", line {number + 1}{header}" if line else ""
+    return f", line {number}{header}" if line else ""

@@ -3,6 +3,7 @@ import pytest
 import yaml
 
 import autotune
+from autotune.backend.origins import in_users_terms
 from autotune.errors import SpecError
 from autotune.spec.frontend.facts import Question
 from autotune.spec.frontend.parse import parse
@@ -66,5 +67,9 @@ def test_errors_name_the_users_file_and_line(tmp_path):
         with pytest.raises(autotune.AutotuneError) as caught:
             autotune.load(write(tmp_path, body, source=source), queue)()
         assert all(place in str(caught.value) for place in places)
+    whole = read_spec(tmp_path / "k.yaml").source
+    lines = [at for at, line in enumerate(whole.split("\n"), 1) if "in_" in line]
+    log = "\n".join(f"<kernel>:{line}:18: error" for line in lines)  # as NVIDIA's compiler counts
+    assert in_users_terms(log, whole).split("\n") == [f"{place}18: error" for place in places]
     with pytest.raises(SpecError, match=r"cannot read .*absent.cl"):
         read_spec(write(tmp_path, body, source=["absent.cl", "k.cl"]))

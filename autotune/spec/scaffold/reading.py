@@ -38,10 +38,12 @@ class Reading(NamedTuple):
     guessed: tuple[str, ...]
 
 
-def _opening(tests: Iterable[str]) -> list[str]:
-    """The names to define, so that these tests hold."""
-    groups = (found for test in tests for found in re.findall(_GATE, test.partition("||")[0]))
-    return [name for name in map("".join, groups) if name.isidentifier()]
+def _opening(tests: Iterable[str]) -> dict[str, str]:
+    """The names to define so that these tests hold, each with the value that they want, if any."""
+    text = [test.partition("||")[0] for test in tests]
+    names = ("".join(groups) for test in text for groups in re.findall(_GATE, test))
+    wanted = re.findall(r"\b([A-Za-z]\w*)\s*==\s*(\d+)\b", " ".join(text))
+    return dict.fromkeys(filter(str.isidentifier, names), "") | dict(wanted)
 
 
 def _free_words(code: str) -> set[str]:
@@ -76,7 +78,7 @@ class Reader:
         gated = hidden.get(wanted or "", hidden.get(""))  # a macro may make the kernel's name
         if gated is not None and wanted not in facts.kernels and (wanted or not facts.kernels):
             gates = [name for name in gated if name not in {*values, *facts.defined}]
-            values |= {name: self._guesses(name, "value")[0] for name in gates}
+            values |= {name: gated[name] or self._guesses(name, "value")[0] for name in gates}
             for name in gates:
                 values[name] = (*self._selections(name, values), values[name])[0]
             facts = self.facts(values)
@@ -105,9 +107,9 @@ class Reader:
             not re.search("undeclared identifier|unknown type", e) for e in facts.errors
         ) + sum(name not in self._words for name in facts.undefined)
 
-    def gates(self) -> dict[str, list[str]]:
+    def gates(self) -> dict[str, dict[str, str]]:
         """For each kernel that the text names, in any branch, what must be defined to reach it."""
-        found: dict[str, list[str]] = {}
+        found: dict[str, dict[str, str]] = {}
         marks = [(line.found.end(), line.tests) for line in self._lines]
         named = r"\b(?:__)?kernel\s+void\s+(\w+)\s*\(([^()]*\)\s*\()?"
         for kernel in re.finditer(named, self.code):
@@ -123,7 +125,7 @@ class Reader:
             if any(error.endswith(line.found[2].strip()) for error in facts.errors):
                 # It wants what it tests for, or else one of the branches before it.
                 tests = re.sub(r"!\s*|(?<=^if)n", "", line.tests[-1][0])
-                yield from ((n, "value") for n in _opening([tests])[:1] if n not in values)
+                yield from ((n, "value") for n in [*_opening([tests])][:1] if n not in values)
         for name, use in facts.undefined.items():
             pasted = name not in self._words or name in self._defined
             ends = (w for w in self._words if name.startswith(w) or name.endswith(w))

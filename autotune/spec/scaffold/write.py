@@ -54,8 +54,10 @@ def scaffold(
     params = reader.params(reading)
     fixed = {n: v for n, v in reading.values.items() if n not in params and n not in LOCALS}
     launch = launch_of(reading.kernel, params, reading.facts.defined | fixed)
-    arguments, notes = Arguments(reading, params, launch), _notes(reading, params, launch)
+    arguments = Arguments(reading, params, launch)
     lengths = {n: launch.length(n) for n in reading.guessed if n in fixed and is_extent(n)}
+    lengths |= _remainders([name for name in reading.guessed if name in fixed], params, launch)
+    notes = _notes(reading, params, launch, lengths)
     options = [f"-I{os.path.relpath(folder, last.parent)}" for folder in folders]
     options += [_define(name, value) for name, value in fixed.items() if name not in lengths]
     paths = [json.dumps(os.path.relpath(file, last.parent)) for file in files]
@@ -82,6 +84,14 @@ def scaffold(
     except OSError as problem:
         raise SpecError(f"{problem.filename}: cannot be written: {problem.strerror}") from None
     return Written(spec, reference, notes)
+
+
+def _remainders(names: Sequence[str], params: Params, launch: Launch) -> dict[str, str]:
+    """A macro such as VEC_SIZE_LEFTOVER is what its param leaves over of the axis that it divides."""
+    axes = zip(launch.covers, launch.dims, strict=False)
+    rests = {param: f"{length} % {param}" for param, length in axes if param in params}
+    stems = {name: re.sub(r"_LEFTOVER|^PARTIAL_STORE_", "", name) for name in names}
+    return {name: rests[stem] for name, stem in stems.items() if stem in rests}
 
 
 def _define(name: str, value: str) -> str:
@@ -111,10 +121,14 @@ def _launch_lines(launch: Launch, params: Params) -> list[str]:
     ]
 
 
-def _notes(reading: Reading, params: Params, launch: Launch) -> list[str]:
+def _notes(
+    reading: Reading, params: Params, launch: Launch, computed: Mapping[str, object]
+) -> list[str]:
     kernel, facts, values, guessed = reading
     notes = []
-    if needed := [f"{name}={values[name]}" for name in guessed if name not in params]:
+    if needed := [
+        f"{name}={computed.get(name, values[name])}" for name in guessed if name not in params
+    ]:
         notes.append(
             f"these macros still need a value (-DNAME=VALUE); guessed: {', '.join(needed)}"
         )
