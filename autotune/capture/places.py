@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -14,6 +15,7 @@ from autotune.errors import AutotuneError
 
 MAX_SIZES = 256
 """Of one build of a kernel, in one process."""
+_RESERVE = 16 << 20
 
 
 class Places:
@@ -32,6 +34,14 @@ class Places:
     @property
     def caches(self) -> dict[str, str]:
         return layer.own_caches(self._own)
+
+    @contextmanager
+    def reserving(self) -> Iterator[None]:
+        """Holds some of the disk while the program runs, so that the specs can then be written."""
+        with (file := self.raw / "reserve").open("wb") as held, suppress(OSError):
+            os.posix_fallocate(held.fileno(), 0, min(_RESERVE, shutil.disk_usage(file).free // 4))
+        yield
+        file.unlink(missing_ok=True)
 
     @contextmanager
     def recording(self, max_bytes: int, refuse_binaries: bool) -> Iterator[dict[str, str]]:

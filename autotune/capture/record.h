@@ -3,7 +3,7 @@
    Nothing here blocks on the device. A launch may wait for a user event that the program sets only
    later, so reads are queued around it, and written out once they are seen to have ended. */
 
-enum { NPY_HEADER = 128, SPARE_DISK = 4 << 20, PATIENCE_MS = 2000 };
+enum { NPY_HEADER = 128, SPARE_DISK = 64 << 10, PATIENCE_MS = 2000 };
 
 typedef struct {
   Handle queue, kernel;

@@ -9,7 +9,7 @@ from itertools import islice
 from autotune.capture.log import Log, lines_in
 from autotune.diagnose.trace import Span
 
-MAX_SPANS = 1_000_000
+MAX_SPANS = 500_000
 
 
 def spans_of(log: Log) -> Iterator[Span]:

@@ -74,7 +74,8 @@ def capture(
 
     places, routes = Places(output), layer.routes(program[0], preload)
     with places.recording(max(1, int(limit * 2**20)), refuse_binaries) as variables:
-        status = process.run(program, routes | variables)
+        with places.reserving():
+            status = process.run(program, routes | variables)
         # Not before: numpy starts threads, which would take the program's signals.
         from autotune.capture.log import read_log
         from autotune.capture.session import write_specs

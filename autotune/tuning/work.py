@@ -14,7 +14,7 @@ from autotune.model.device import Device
 from autotune.model.trial import Size
 from autotune.spec.model import Spec
 from autotune.spec.read import SpecLike, read_spec
-from autotune.tuning.folder import read_manifest, specs_in
+from autotune.tuning.folder import MANIFEST, read_manifest, specs_in
 
 _EVENLY = 0.2
 """So much of the time is shared evenly, so that a kernel that is rare in the program gets some."""
@@ -33,8 +33,10 @@ class Work(NamedTuple):
 
 
 def _is_folder(spec: SpecLike) -> bool:
-    bundled = isinstance(spec, str) and spec in paths.bundled_specs()
-    return not (isinstance(spec, Spec) or bundled) and os.path.isdir(spec)
+    """A bundled kernel's name means that kernel, unless a capture has it."""
+    if isinstance(spec, Spec) or not os.path.isdir(spec):
+        return False
+    return spec not in paths.bundled_specs() or os.path.isfile(os.path.join(spec, MANIFEST))
 
 
 def list_work(
