@@ -12,11 +12,11 @@ from autotune.capture import data
 from autotune.capture.arguments import Arguments, Keys
 from autotune.capture.log import Launch
 from autotune.model.device import Device
+from autotune.model.plan import OUTPUTS
 from autotune.model.trial import Size
 from autotune.spec import yamlio
 from autotune.spec.model import LOCALS
 
-_AXES = "xyz"
 _NUMBER = "launch"
 """The size that picks among values that cannot be sizes themselves, such as fractions."""
 _FUNCTIONS = {"min", "max", "abs", "ceil", "floor", "log2", "sqrt", "cdiv", "roundup"}
@@ -87,7 +87,7 @@ def _other_groups(launches: Sequence[Launch], device: Device) -> Keys:
         groups = range(1, min(device.max_work_group_size, max(counts)) + 1)
         even = [group for group in groups if any(count % group == 0 for count in counts)]
         params[LOCALS[axis]] = list(dict.fromkeys([own, *even]))
-    return {"params": params, "constraints": [f"{LOCALS[0]} > 0"]} if params else {}
+    return params
 
 
 def spec_keys(
@@ -98,22 +98,27 @@ def spec_keys(
     taken = {*LOCALS, *device.limits, *data.RESERVED, *_FUNCTIONS}
     sizes = _Sizes(len(each), taken | {arg[0]["name"] for arg in args if "value" not in arg[0]})
     # Scalars first, as a size reads best under the kernel's own name for it.
-    order = sorted(range(len(args)), key=lambda at: "value" not in args[at][0])
-    scalars = {at: sizes.merged(args[at], "") for at in order if "value" in args[at][0]}
-    axes = zip(_AXES, zip(*(launch.items for launch in launches), strict=True), strict=False)
-    step: Keys = {"kernel": launches[0].kernel}
-    step["global"] = [sizes.named(f"global_{axis}", column) for axis, column in axes]
-    for key in (key for key in ("global_offset", "local") if key in each[0]):
-        step[key] = sizes.merged([keys[key] for keys in each], key)
+    scalars = {at: sizes.merged(arg, "") for at, arg in enumerate(args) if "value" in arg[0]}
     merged = [scalars.get(at) or sizes.merged(arg, "") for at, arg in enumerate(args)]
+    step: Keys = {"kernel": launches[0].kernel}
+    for key in (key for key in ("global", "global_offset", "local") if key in each[0]):
+        step[key] = sizes.merged([keys[key] for keys in each], key)
+    if not sizes.columns:  # one that `load` can tell from an array
+        at, out = next(p for p in enumerate(merged) if p[1].get("role") in OUTPUTS)
+        name = sizes.named(f"{out['name']}_size", (out["shape"][0],) * len(each))
+        merged[at] = out | {"shape": [name, *out["shape"][1:]]}
     if len({*zip(*sizes.columns.values(), strict=True)}) < len(each):
         sizes.number()
     rows = zip(*sizes.columns.values(), strict=True)
     listed: list[Size] = [dict(zip(sizes.columns, row, strict=True)) for row in rows]
-    keys = step if len(passed) == len(args) else {"steps": [step | {"args": [*passed]}]}
+    keys: Keys = step if len(passed) == len(args) else {"steps": [step | {"args": [*passed]}]}
     keys |= {"nonuniform": True} if "nonuniform" in each[0] else {}
-    keys |= {} if "local" in step else _other_groups(launches, device)
-    return {"sizes": listed, **keys, "args": merged}
+    # The other numbers are right only at these sizes.
+    rules = [f"{name} in {sorted({*column})}" for name, column in sizes.columns.items()]
+    if "local" not in step and launches[0].local:
+        keys["params"] = _other_groups(launches, device)
+        rules.append(f"{LOCALS[0]} > 0")
+    return {"sizes": listed, **keys, "constraints": rules, "args": merged}
 
 
 def _flow(value: Any) -> str:

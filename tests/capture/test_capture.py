@@ -37,7 +37,7 @@ def test_every_kind_of_argument_replays_and_tunes(run):
 
     args = {arg.pop("name"): arg for arg in spec("out/mixed.yaml")["args"]}
     assert args["p"] == {"dtype": "Params", "value": {"gain": 2.0, "shift": [4, 5]}}
-    assert args["points"] == {"role": "inout", "dtype": "Point", "shape": [64]}
+    assert args["points"] == {"role": "inout", "dtype": "Point", "shape": ["points_size"]}
     assert args["none"] == {"value": None} and args["tile"]["role"] == "local"
     assert spec("out/mixed.yaml")["local"] == [8]
     assert sorted(size["n"] for size in spec("out/add.yaml")["sizes"]) == [32, 48, 64]
@@ -57,6 +57,7 @@ def test_every_kind_of_argument_replays_and_tunes(run):
 def test_binaries_are_traced_to_their_source_or_else_replayed(run, host, monkeypatch):
     monkeypatch.setenv("CACHE", "kernels.bin")
     monkeypatch.setenv("ITEMS", "256")
+    Path("gain.h").write_text("#define GAIN 2\n")  # so that no other test has seen its binary
     plain = run(host).stdout
     done = run(*CAPTURE, "unknown", "--check", "--", host)
     assert "binary" in spec("unknown/plain.yaml") and done.stdout == plain
@@ -66,14 +67,14 @@ def test_binaries_are_traced_to_their_source_or_else_replayed(run, host, monkeyp
     assert run(*CAPTURE, "first", "--refuse-binaries", "--", host).stdout == plain
     Path("gain.h").unlink()
     run(*CAPTURE, "second", "--", host)
-    assert Path("second/plain/include/gain.h").read_text() == "#define GAIN 3\n"
+    assert Path("second/plain/include/gain.h").read_text() == "#define GAIN 2\n"
     assert spec("second/plain.yaml") == spec("first/plain.yaml")
 
     edited = Path("second/plain.yaml").read_text() + "# mine\n"
     Path("second/plain.yaml").write_text(edited)
     run(*CAPTURE, "second", "--", "sh", "-c", f"{host}; ITEMS=512 {host}")
     assert Path("second/plain.yaml").read_text() == edited
-    assert spec("second/plain-2.yaml")["sizes"] == [{"global_x": 512}]
+    assert spec("second/plain-2.yaml")["sizes"] == [{"a_size": 512}]
 
 
 def test_a_crash_a_signal_and_a_full_disk_keep_what_was_captured(run, host):
@@ -89,7 +90,7 @@ def test_a_crash_a_signal_and_a_full_disk_keep_what_was_captured(run, host):
     small = f"ITEMS=64 {host} >/dev/null; ulimit -f 16000; ITEMS={1 << 22} {host}"
     done = run(*CAPTURE, "full", "--", "sh", "-c", small)
     assert len(done.stdout) == len(plain) and "not captured: the disk was full" in done.stderr
-    assert spec("full/plain.yaml")["sizes"] == [{"global_x": 64}]
+    assert spec("full/plain.yaml")["sizes"] == [{"a_size": 64}]
 
 
 @pytest.mark.parametrize("route", ["layers", "both", "linked", "opened"])
