@@ -32,7 +32,7 @@ class Reading(NamedTuple):
 
     def __str__(self) -> str:
         parts = (
-            self.status is not None and f"throttling: {STATUSES[self.status]}",
+            self.status is not None and f"thermal status {STATUSES[self.status]}",
             self.capped and "the GPU's clock is capped",
             self.battery_c and f"battery {self.battery_c:.1f} C",
             self.clock_mhz and f"GPU at {self.clock_mhz:.0f} MHz",

@@ -4,6 +4,7 @@ import platform
 import shutil
 import struct
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +94,11 @@ def test_the_primitives_give_what_pyopencl_s_would(native):
     driver.set_argument(kernel, 0, buffer)
     with pytest.raises(Failure, match="the launch was refused"):
         driver.status(driver.launch(kernel, (3,), (2,)))
+    large = driver.buffer(1 << 16)
+    event = driver.launch(kernel, (3,), (2,))
+    for ask in partial(driver.read, large, np.empty(1 << 16, "u1")), partial(driver.status, event):
+        with pytest.raises(Failure, match="the launch was refused"):  # whatever sends its batch
+            ask()
     for count in (1, 2):
         driver.wait(event := driver.launch(kernel, (1,), None))
         driver.read(buffer, back)

@@ -55,12 +55,11 @@ class Relayed:
         properties = vendor.hint_properties(self.device.extensions, hints)
         properties += [cl.context_properties.PLATFORM, device.platform.address, 0]
         listed = session.words(*properties), 1, session.words(self._id)
-        self._send, self._clock = session.send, session.encode("clock_gettime", _MONOTONIC, Out(16))
+        self._clock = session.encode("clock_gettime", _MONOTONIC, Out(16))
         self._context = self._create("Context", "Context", *listed, 0, 0)
         make = partial(self._make, "CommandQueue", "CommandQueue", self._id)
         self._queue = profiling_queue(lambda properties: make(Wide(properties)))
         self._events = Events(session, self._queue.address)
-        self._send = self._events.send
         self._reads: list[ref[Window]] = []
         """Those since the device last had work."""
         self._usual: list[ref[Window]] = []
@@ -70,12 +69,12 @@ class Relayed:
 
     def _round_trip_ms(self) -> float:
         start = time.perf_counter()
-        self._send()
+        self._session.send()
         return (time.perf_counter() - start) * 1e3
 
     def _create(self, what: str, kind: str, *arguments: Argument) -> Any:
         answer = self._session.call(routine := f"clCreate{what}", *arguments, Out(4))
-        self._send()
+        self._session.send()
         address, status = answer.unpack("<Qi")
         if status or not address:
             raise DriverError(routine, status)
@@ -113,7 +112,7 @@ class Relayed:
     def build(self, program: Handle, options: str) -> None:
         about = program[0].address, 1, self._session.words(self._id), options + program[1], 0, 0
         self._session.call("clBuildProgram", *about, checked=True)
-        self._send()
+        self._session.send()
 
     def log(self, program: Handle) -> str:
         about = program[0].address, self._id, cl.program_build_info.LOG
@@ -144,7 +143,7 @@ class Relayed:
         answers = [ask(names.WORK_GROUP_SIZE, session.target.word)]
         answers += [ask(names.LOCAL_MEM_SIZE, 8), ask(names.PRIVATE_MEM_SIZE, 8)]
         spills = vendor.tells_spills(self.device.extensions) and ask(vendor.SPILL_BYTES, 8, False)
-        self._send()
+        self._session.send()
         group, local, private = (answer.unpack("<8xQ")[0] for answer in answers)
         required = fixed.unpack(f"<8x3{session.letter}")
         spilled = spills.unpack("<8xQ")[0] if spills and not spills.status else None
@@ -156,7 +155,7 @@ class Relayed:
         if nbytes >> 8 * self._session.target.word:
             raise DriverError("clCreateBuffer", _INVALID_BUFFER_SIZE)
         if self._session.dropped:  # their room may be needed
-            self._send()
+            self._session.send()
         return self._make("Buffer", "MemObject", Wide(READ_WRITE), nbytes, 0)
 
     def part(self, buffer: Handle, offset: int, nbytes: int) -> Handle:
@@ -195,7 +194,7 @@ class Relayed:
         first = (offset, nbytes) not in memory.written
         memory.written[offset, nbytes] = mirror
         if first:  # a driver may allocate only now, and its refusal must reach who asked
-            self._send()
+            self._session.send()
 
     def _end_reads(self) -> None:
         if self._reads:
@@ -223,7 +222,7 @@ class Relayed:
             asked = list(dict.fromkeys(filter(None, (each() for each in usual))))
             for each in asked:
                 each.ask()
-            self._send()
+            self._session.send()
             self._asked = asked
         self._asked.remove(window)
         self._reads.append(ref(window))

@@ -47,6 +47,7 @@ class Events:
         self._stopped_by: Exception | None = None
         self._calls, self._launch = cache(self._calls_about), lru_cache(256)(self._encode_launch)
         self._grow()
+        session.send = self._send
 
     def _grow(self) -> None:
         self._blocks.append(block := allocate(self._session, 8 * _CELLS))
@@ -89,12 +90,12 @@ class Events:
         ended, self._running = self._running[:count], self._running[count:]
         return ended
 
-    def send(self) -> None:
+    def _send(self) -> None:
         """The batch, with questions about what it waits for. A refused launch shows only now."""
         asked, self._ended, session = self._ended, [], self._session
         reports = session.queue(*[call for each in asked for call in self._calls(each.cell)[2]])
         try:
-            session.send()
+            session.exchange()
         except DriverError as error:
             self._running, self._stopped_by = [], DeviceError(str(error))
             if error.routine == _LAUNCH and error.code in REFUSALS:
@@ -116,7 +117,7 @@ class Events:
             if event not in self._ended:
                 self._ended.append(event)
             try:
-                self.send()
+                self._send()
             except DriverError as error:  # of an earlier call, and not the event's
                 raise DeviceError(str(error)) from None
             if event.report[1] <= 0:

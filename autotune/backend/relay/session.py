@@ -116,15 +116,15 @@ class Answer:
 
 
 class _Batch:
-    def __init__(self, send: Callable[[], None]) -> None:
+    def __init__(self, session: Session) -> None:
         self.calls: list[Call] = []
         self.phases: list[tuple[int, Phase, float]] = []
-        self.size, self.made, self._send = 0, 0, send
+        self.size, self.made, self._session = 0, 0, session
         self.received: bytes | None = None
 
     def answers(self) -> bytes:
         if self.received is None:
-            self._send()
+            self._session.send()
         return self.received or b""
 
 
@@ -145,7 +145,9 @@ class Session:
         """For `struct`: a pointer or a size."""
         self.dropped: list[Callable[[], object]] = []
         """Releases. They wait for the batch that may still use their handles."""
-        self._batch, self._armed = _Batch(self.send), (Phase.OPEN, 0.0)
+        self.send: Callable[[], None] = self.exchange
+        """All who need an answer call this. A queue puts its own in, to know what became of its launches."""
+        self._batch, self._armed = _Batch(self), (Phase.OPEN, 0.0)
         self._timer_due = False
         self._cached = lru_cache(1 << 14)(self._encode)
         if not wire.skip_to(self._in, _GREETING):
@@ -229,9 +231,9 @@ class Session:
         microseconds = max(1, int(min(self._armed[1], 1e8) * 1e6))
         self.call("setitimer", 0, self.words(0, 0, *divmod(microseconds, 10**6)), 0)
 
-    def send(self) -> None:
+    def exchange(self) -> None:
         """Make the calls that are queued, and raise for a checked one that fails."""
-        batch, self._batch = self._batch, _Batch(self.send)
+        batch, self._batch = self._batch, _Batch(self)
         self._timer_due = bool(self._armed[1])  # a timer ends with its batch
         batch.received = bytes(batch.size)
         if len(batch.phases) > 1:
