@@ -3,6 +3,7 @@
     python benchmarks/capture.py --platform NVIDIA opencv clblast pyopencl launches
 
 OpenCV needs `opencv-python-headless`, and the C programs `libclblast-dev` (or `--built`).
+With CUDA installed, OpenCV may need OPENCV_OPENCL_RUNTIME=libOpenCL.so.1 to find the GPU.
 """
 
 import argparse

@@ -10,6 +10,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from autotune import native
@@ -59,18 +61,18 @@ def _in_place_of(real: Path, scratch: Path) -> list[str | Path]:
     return ["-include", scratch / "real.h", *linking]
 
 
-def library(real: Path | None = None) -> Path:
-    """A plain layer, or one that can also stand in for `real`."""
+def library(real: Path | None = None, names: Sequence[str] = ()) -> Path:
+    """A plain layer, or one that also stands in for `real`, with links of these names beside it."""
 
-    def make(folder: Path) -> None:
-        folder.mkdir()
-        more = _in_place_of(real, folder.parent) if real else []
-        _compile(_HERE / "layer.c", "-o", folder / _FILE, *more, *_FLAGS.split())
-        for name in _NAMES if real else ():
-            (folder / name).symlink_to(_FILE)
+    def make(file: Path) -> None:
+        more = _in_place_of(real, file.parent) if real else []
+        _compile(_HERE / "layer.c", "-o", file, *more, *_FLAGS.split())
 
-    target = f"{platform.machine()} {platform.libc_ver()} {_FLAGS} {real and (real, real.stat().st_mtime)}"
-    path = native.cached("layer", sorted(_HERE.glob("*.[ch]")), target, make) / _FILE
+    target = platform.machine(), platform.libc_ver(), _FLAGS, real, real and real.stat().st_mtime
+    path = native.cached(_FILE, sorted(_HERE.glob("*.[ch]")), repr((*target, *names)), make)
+    for name in names:
+        with suppress(FileExistsError):
+            path.with_name(name).symlink_to(_FILE)
     if re.search("[:; ]" if real else ":", str(path)):
         mend = "set AUTOTUNE_CACHE to a folder without one"
         raise AutotuneError(f"{path}: a loader would split this at its colon or space; {mend}")
@@ -84,14 +86,11 @@ def _linked_to(program: str) -> list[str]:
     return re.findall(rf"(?m)^\s*{_OPENCL}\S* => (/.*) \(", listing)
 
 
-def _usual() -> list[str]:
-    """The library that a program gets if it opens one by name."""
-    for name in _NAMES:
-        ask = f"import ctypes; ctypes.CDLL({name!r}); print(open('/proc/self/maps').read())"
-        maps = subprocess.run([sys.executable, "-ISc", ask], capture_output=True, errors="replace")
-        if files := re.findall(rf"(?m) (/.*/{_OPENCL}[^/\n]*)$", maps.stdout):
-            return files
-    return []
+def _opened_as(name: str) -> Path | None:
+    """The library that a program gets by this name. With CUDA installed, each may give another."""
+    ask = f"import ctypes; ctypes.CDLL({name!r}); print(open('/proc/self/maps').read())"
+    maps = subprocess.run([sys.executable, "-ISc", ask], capture_output=True, errors="replace")
+    return next(map(Path, re.findall(rf"(?m) (/.*/{_OPENCL}[^/\n]*)$", maps.stdout)), None)
 
 
 def _first(name: str, path: Path) -> dict[str, str]:
@@ -104,11 +103,13 @@ def routes(program: str, preload: bool = False) -> dict[str, str]:
         raise AutotuneError("watching a program works only on Linux")
     if _FILE in os.environ.get("OPENCL_LAYERS", ""):  # within another of our commands
         return {name: os.environ[name] for name in _VARIABLES if name in os.environ}
-    linked = _linked_to(program)
-    real = next((Path(file).resolve() for file in linked or _usual()), None)
-    if not real or not (preload or b"OPENCL_LAYERS" not in real.read_bytes()):
+    linked = [Path(file).resolve() for file in _linked_to(program)]
+    named = {name: _opened_as(name) for name in _NAMES}
+    used = filter(None, linked or named.values())
+    real = next((f for f in used if preload or b"OPENCL_LAYERS" not in f.read_bytes()), None)
+    if not real:
         return _first("OPENCL_LAYERS", library())
-    layer = library(real)
+    layer = library(real, [name for name, file in named.items() if file == real])
     found = _first("OPENCL_LAYERS", layer) | _first("LD_LIBRARY_PATH", layer.parent)
     return found | (_first("LD_PRELOAD", layer) if linked or preload else {})
 

@@ -101,13 +101,17 @@ def test_each_route_gives_a_trace_with_each_launch_once(run, host, route):
         (host.parent / "libOpenCL.so.1").write_bytes(real.replace(b"_LAYERS", b"_UNUSED"))
         env = {"LD_LIBRARY_PATH": str(host.parent)}
     opening = (
-        "import ctypes as c; c.CDLL('libOpenCL.so', c.RTLD_GLOBAL); c.CDLL('./host.so').main()"
+        "import ctypes as c; c.CDLL('libOpenCL.so.1', c.RTLD_GLOBAL); c.CDLL('./host.so').main()"
     )
     if route == "opened":
         run("cc", "-shared", "-fPIC", Path(__file__).with_name("host.c"), "-o", "host.so")
     program = [sys.executable, "-c", opening] if route == "opened" else [host]
     done = run("autotune", "trace", "-o", "t.json", *flags, "--", *program, **env)
     assert done.stderr.startswith("Wrote 6 launches")
+    if route == "opened":  # by its other name a program gets the system's loader, and still does
+        which = "import ctypes; ctypes.CDLL('libOpenCL.so'); print(open('/proc/self/maps').read())"
+        maps = run("autotune", "trace", "--", sys.executable, "-c", which, **env).stdout
+        assert "libOpenCL" in maps and str(host.parent) not in maps
     events = [e for e in json.loads(Path("t.json").read_text())["traceEvents"] if e["ph"] == "X"]
     assert [e["name"] for e in events] == ["plain"] * 2 + ["grouped"] * 2 + ["ordered"] * 2
     assert all(e["dur"] > 0 and e["args"]["clock"] == "device" for e in events)
