@@ -3,9 +3,13 @@ import subprocess
 import sys
 
 import numpy as np
+import pyopencl as cl
+import pyopencl.array
 import pytest
 import yaml
 
+from autotune.backend.opencl import pocl
+from autotune.backend.opencl.discover import described
 from autotune.errors import SpecError
 from autotune.spec.frontend.facts import Question, dtype_of, from_json
 from autotune.spec.frontend.parse import parse
@@ -124,3 +128,25 @@ def test_a_spec_takes_types_from_its_source(tmp_path):
         [sys.executable, "-c", script, spec("Inner", [2, 3])], capture_output=True
     )
     assert done.stdout.split() == [b"64", b"False"], done.stderr
+
+
+def test_random_structs_lie_as_a_real_compiler_lays_them(queue):
+    rng, kinds = np.random.default_rng(0), ["char", "short3", "float3", "double", "int2", "uchar16"]
+    source, asked = "", []
+    for at in range(20):
+        names = [f"f{field}" for field in range(rng.integers(1, 5))]
+        body = " ".join(f"{rng.choice(kinds)} {n}{rng.choice(['', '[3]'])};" for n in names)
+        tag = rng.choice(["struct", "struct", "union", "struct __attribute__((packed))"])
+        source += f"typedef {tag} {{ {body} }} S{at};\n"
+        asked += [f"sizeof(S{at})", *(f"__builtin_offsetof(S{at}, {name})" for name in names)]
+        kinds.append(f"S{at}")
+    stores = " ".join(f"y[{at}] = {question};" for at, question in enumerate(asked))
+    pocl.prepare(described(queue))
+    program = cl.Program(queue.context, f"{source}kernel void k(global long *y) {{ {stores} }}")
+    theirs = cl.array.empty(queue, len(asked), np.int64)
+    program.build().k(queue, (1,), None, theirs.data)
+    layouts = [
+        dtype_of(layout) for n, layout in parse(Question(source)).types.items() if " " not in n
+    ]
+    ours = [n for s in layouts for n in (s.itemsize, *(s.fields[name][1] for name in s.names))]
+    assert ours == theirs.get().tolist()

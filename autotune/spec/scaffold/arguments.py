@@ -27,6 +27,9 @@ _CAST = r"\((?:const )?__(?:global|constant) ([\w ]+?) \*(?:const|restrict)?\)"
 class Arguments:
     def __init__(self, reading: Reading, params: Params, launch: Launch) -> None:
         self._kernel, self._facts, self._launch = reading.kernel, reading.facts, launch
+        counts = (v for n, v in reading.values.items() if re.fullmatch(r"(?i)[sd]?cn", n))
+        self._channels = max(({"2": 2, "3": 4, "4": 4}.get(v, 1) for v in counts), default=1)
+        """Of a pixel behind a pointer to bytes. Three get the room of four."""
         self._builds = [kernel for builds in params.values() for kernel in builds.values()]
         self._pointers = [
             p for p in self._kernel.parameters if p.kind == POINTER and p.space != "local"
@@ -91,10 +94,12 @@ class Arguments:
 
     def _element(self, parameter: Parameter) -> tuple[str, str]:
         """An array's dtype, and a remark."""
-        if self._is_bytes(parameter) and (found := self._cast_to(parameter.name)):
+        found = self._cast_to(parameter.name) if self._is_bytes(parameter) else None
+        if found or (self._is_bytes(parameter) and self._channels > 1):
+            name, lanes = found or ("uint8", 1)
             whole = self._launch.covers[0] == "1" and not self._launch.local_size
             doubt = "TODO: the kernel takes bytes; is this their type?"
-            return dtypes.spell(found[0], found[1] if whole else 1), doubt
+            return dtypes.spell(name, max(lanes if whole else 1, self._channels)), doubt
         if parameter.layout is None:
             return "float32", f"TODO: the type of {parameter.type}"
         if (layout := dtype_of(parameter.layout)).names:
@@ -159,7 +164,7 @@ class Arguments:
         if self._is_bytes(owner) or re.match(r"nb\d|.*bytes", name):
             element = dtypes.parse(self._element(owner)[0])
             size = (
-                np.dtype(element[0]).itemsize * element[1]
+                np.dtype(element[0]).itemsize * (element[1] + (element[1] == 3))
                 if element
                 else dtype_of(owner.layout).itemsize
             )

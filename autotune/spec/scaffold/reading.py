@@ -111,9 +111,9 @@ class Reader:
         """For each kernel that the text names, in any branch, what must be defined to reach it."""
         found: dict[str, dict[str, str]] = {}
         marks = [(line.found.end(), line.tests) for line in self._lines]
-        named = r"\b(?:__)?kernel\s+void\s+(\w+)\s*\(([^()]*\)\s*\()?"
+        named = r"\b(?:__)?kernel\b[^;{}]{0,400}?\bvoid\s+(\w+)\s*\(([^()]*\)\s*\()?"
         for kernel in re.finditer(named, self.code):
-            chains = next((tests for end, tests in reversed(marks) if end < kernel.start()), [])
+            chains = next((tests for end, tests in reversed(marks) if end < kernel.start(1)), [])
             found.setdefault(
                 "" if kernel[2] else kernel[1], _opening(chain[-1] for chain in chains)
             )
@@ -160,6 +160,8 @@ class Reader:
     def _guesses(self, name: str, use: str) -> list[str]:
         if name not in self._valued:
             return ["1"]
+        if name.lower() in ("scn", "dcn"):  # the channels of a colour image
+            return ["4", "3"]
         if (cases := self._cases(name))[1:] and not _ZERO.fullmatch(name):
             return sorted(cases, key=lambda case: case != ("1" if name.endswith("cn") else "4"))
         if re.match(r"(?i)convert|\w*_convert", name):
