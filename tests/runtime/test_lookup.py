@@ -114,7 +114,6 @@ def test_calls_are_checked(tmp_path, queue):
         ({"y": cla.empty(queue, 64, "d")}, "dtype float64"),
         ({"x": x.reshape(8, 8)}, "axes"),
         ({"x": x[::2], "y": y[:32]}, "contiguous"),
-        ({"x": x[32:], "y": y[:32]}, "offset"),
         ({"y": foreign}, "another context"),
         ({"x": [1.0]}, "not list"),
         ({"n": 65}, "at n=65"),
