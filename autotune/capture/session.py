@@ -174,7 +174,6 @@ def write_specs(places: Places, log: Log) -> list[Row]:
     sources = Sources(places.sources)
     sources.learn(log)
     manifest = read_manifest(places.top)
-    manifest = {n: spec for n, spec in manifest.items() if (places.top / f"{n}.yaml").exists()}
     known = {(s.program, site.shape): (n, site) for n, s in manifest.items() for site in s.sites}
     rows, builds = [], defaultdict[object, list[Launch]](list)
     for launch in _distinct(log, sources):

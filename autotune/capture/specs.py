@@ -102,7 +102,8 @@ def spec_keys(
     merged = [scalars.get(at) or sizes.merged(arg, "") for at, arg in enumerate(args)]
     step: Keys = {"kernel": launches[0].kernel}
     for key in (key for key in ("global", "global_offset", "local") if key in each[0]):
-        step[key] = sizes.merged([keys[key] for keys in each], key)
+        axes = zip("xyz", zip(*(keys[key] for keys in each), strict=True), strict=False)
+        step[key] = [sizes.merged(column, f"{key}_{axis}") for axis, column in axes]
     if not sizes.columns:  # one that `load` can tell from an array
         at, out = next(p for p in enumerate(merged) if p[1].get("role") in OUTPUTS)
         name = sizes.named(f"{out['name']}_size", (out["shape"][0],) * len(each))

@@ -42,10 +42,13 @@ def decisions(made: Sequence[Decision]) -> str:
         return "x".join(map(str, local)) or "NULL"
 
     lines: list[Sequence[object]] = [("spec", "size", "under apply")]
+    sizes = defaultdict[tuple[str, str], list[str]](list)
     for each in sorted(made, key=lambda each: -each.site.seconds):
         change = f"{spelled(each.site.local)} -> {spelled(each.local)}, {each.gain:.2f}x"
         fate = change if each.local else f"unchanged: {headline(each.reason)}"
-        lines.append((each.spec, show(each.site.size), fate))
+        sizes[each.spec, fate].append(show(each.site.size))
+    for (spec, fate), some in sizes.items():
+        lines.append((spec, f"{len(some)} sizes" if some[1:] else some[0], fate))
     before = sum(each.site.seconds for each in made)
     after = sum(each.site.seconds / each.gain for each in made)
     changed = sum(bool(each.local) for each in made)

@@ -50,7 +50,7 @@ class Captured:
 
 
 def read_manifest(folder: Path) -> dict[str, Captured]:
-    """By the spec's name. Empty for a folder that is no capture."""
+    """By the spec's name. Empty for a folder that is no capture. A user may have deleted specs."""
     if not os.path.isfile(path := folder / MANIFEST):
         return {}
     try:
@@ -59,6 +59,7 @@ def read_manifest(folder: Path) -> dict[str, Captured]:
         return {
             name: Captured(**keys | {"sites": [Site(**site) for site in keys["sites"]]})
             for name, keys in data["specs"].items()
+            if (folder / f"{name}.yaml").exists()
         }
     except (ValueError, TypeError, KeyError, AttributeError) as problem:
         why = f"cannot be read ({problem}); capture the program again into a new folder"
