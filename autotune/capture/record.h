@@ -144,7 +144,7 @@ static int then(Table next, Pending *it, int error, Handle *event) {
 
 #define AFTER_LAST it->last ? 1 : waits, it->last ? &it->last : wait, &event
 
-/* NVIDIA's reads block even if asked not to, so where we must not wait, memory is first copied on
+/* A driver's read may block even if asked not to, so where we must not wait, memory is first copied on
    the device. So is memory that the host may not read. */
 static void read_memory(Table next, Pending *it, Object *of, Side *into, int staged, u32 waits,
                         const Handle *wait) {
