@@ -41,7 +41,11 @@ class Recipe(NamedTuple):
 
 def lower(spec: Spec, device: Device) -> Recipe:
     """Only the labels depend on the device."""
-    options: list[tuple[str, Sequence[str]]] = [("1", spec.options)]
+    macros = {*spec.build_params, *spec.defines, *spec.types} - spec.flags - spec.variables
+    fixed = [
+        word for word in spec.options if word.partition("=")[0].removeprefix("-D") not in macros
+    ]
+    options: list[tuple[str, Sequence[str]]] = [("1", fixed)]
     for name, choices in spec.types.items():
         for choice in choices:
             c_name = dtypes.c_name(choice)

@@ -145,7 +145,9 @@ def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
         job.tell("final", trials := search.trials, None)
         final_s, loan = _HURRIED_FINAL_S if clock.interrupted() else final_s, Loan()
         families = Families(problem, examiner, entrants := search.entrants())
-        if not planner.device.is_cpu:  # the simulator needs a CPU's cores
+        if not (
+            planner.device.is_cpu or planner.spec.recorded
+        ):  # the simulator needs a CPU's cores
             examiner.meanwhile = partial(probe_ahead, families, journal)
         if winner := choose_winner(families, entrants, default, stored, final_s, search.disqualify):
             job.tell("trying other sizes", trials, winner.outcome.time_ms)

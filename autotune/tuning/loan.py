@@ -42,6 +42,8 @@ def choose_loan(
 ) -> Loan:
     """The first of `ranking` that is right at other sizes too, and how the default fares there."""
     problem, loan, refusal = families.problem, Loan(), ""
+    if problem.planner.spec.recorded:
+        return loan
     prober = families.examiner.prober
     for config in _candidates(families, ranking, baseline, prober.expired):
         if journal.condemned(config, "probe"):
