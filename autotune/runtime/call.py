@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyopencl as cl
@@ -19,7 +19,8 @@ from autotune.runtime.scalars import as_bytes
 from autotune.runtime.site import Site
 from autotune.spec.dtypes import from_bfloat16
 from autotune.spec.function import Function
-from autotune.spec.views import from_memory, seen, to_memory, turned
+from autotune.spec.model import Arg
+from autotune.spec.views import as_struct, from_memory, leaves, same_struct, seen, to_memory, turned
 
 Observer = Callable[[str, Tuned, cl.CommandQueue, Callable[[], cl.Event]], cl.Event]
 observers: list[Observer] = []
@@ -31,6 +32,11 @@ class _Held(NamedTuple):
 
     base_data: Any
     events: list[cl.Event]
+
+
+def _is_unlike(arg: Arg, array: Any) -> bool:
+    """Whether it has structs that lie otherwise than the kernel's."""
+    return arg.struct is not None and array.dtype.names and not same_struct(array.dtype, arg.struct)
 
 
 class Call:
@@ -76,6 +82,7 @@ class Call:
         self._pairs = [pair for pair in pairs if pair[0] < len(self._outputs)]
         self._scratch = [slot for slot in slots if slot.role == Role.SCRATCH]
         self._aliases = [slot for slot in slots if slot.role == Role.ALIAS]
+        self._given_twice = [slot for slot in self._aliases if slot.name in arguments]
         self._with_memory = [*self._arrays, *self._scratch, *self._aliases]
         self._cleared = [
             (at, s) for at, s in enumerate(self._with_memory) if s.name in tuned.cleared
@@ -101,6 +108,10 @@ class Call:
 
     def run(self, arguments: Mapping[str, Any], wait_for: Sequence[cl.Event] | None) -> Any:
         waits = list(wait_for) if wait_for else []
+        for slot in self._given_twice:
+            if arguments[slot.name] is not arguments[slot.value]:
+                why = f"is the buffer of '{slot.value}'; pass the same array, or leave it out"
+                raise CallError(f"{self._site.spec.name}: '{slot.name}' {why}")
         if not self._staged:
             return self._submit(arguments, waits)
         made = {slot.name: self._output(slot) for slot in self._omitted}
@@ -168,20 +179,27 @@ class Call:
         memory = allocate(self._site.driver, slot)
         if slot not in self._sent:
             return _Held(memory, [])
-        data = to_memory(slot, turned(self._site.args[slot.name], value))
+        value = turned(arg := self._site.args[slot.name], value)
+        data = to_memory(
+            slot, as_struct(value, cast(Any, arg.struct)) if _is_unlike(arg, value) else value
+        )
         place = {"dst_offset": slot.offset} if slot.offset else {}
         return _Held(memory, [copy(self._queue, memory, data, **place)])
 
     def _fetch(self, slot: Slot, value: Any, held: _Held) -> None:
-        value = turned(self._site.args[slot.name], value)
-        widened = slot.element == "bfloat16" and value.dtype == np.float32
-        direct = value.flags.c_contiguous and not widened
-        target = value if direct else np.empty(value.shape, slot.dtype if widened else value.dtype)
+        value = turned(arg := self._site.args[slot.name], value)
+        widened, unlike = slot.element == "bfloat16" and value.dtype == "f", _is_unlike(arg, value)
+        dtype = slot.dtype if widened else arg.struct if unlike else value.dtype
+        direct = value.flags.c_contiguous and not (widened or unlike)
+        target = value if direct else np.empty(value.shape, dtype)
         place = {"src_offset": slot.offset} if slot.offset else {}
-        copy(
-            self._queue, target.reshape(-1).view("B"), held.base_data, wait_for=held.events, **place
-        )
-        if not direct:
+        flat = target.reshape(-1).view("B")
+        copy(self._queue, flat, held.base_data, wait_for=held.events, **place)
+        if unlike:
+            fields = dict(leaves(target))
+            for path, leaf in leaves(value):
+                leaf[...] = fields[path]
+        elif not direct:
             value[...] = from_bfloat16(target) if widened else target
 
     def _finish(self, finish: Function, values: Mapping[str, Any]) -> Any:

@@ -6,6 +6,7 @@ import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from keyword import iskeyword
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,8 @@ class Kernel:
         )
         self._sizes = {name: name for name in (*numbers, *site.spec.types)}
         self._sizes |= {a.name: a.value[0].text for a in given if a.value[0].text in numbers}
+        reserved = (a.name for a in site.spec.args if iskeyword(a.name) or a.name == "wait_for")
+        self._escaped = {f"{name}_": name for name in reserved if f"{name}_" not in site.args}
         self._programs: dict[tuple[str, ...], Program] = {}
         self._calls: dict[Key, Call] = {}
         self._refused: set[object] = set()
@@ -97,9 +100,11 @@ class Kernel:
         found = Chooser(self._planner, size, self._roots).choices(self._strict, values)
         return (tuned_as(self._planner, size, choice) for choice in found)
 
-    def __call__(self, *, wait_for: Sequence[cl.Event] | None = None, **arguments: Any) -> Any:
+    def __call__(self, /, *, wait_for: Sequence[cl.Event] | None = None, **arguments: Any) -> Any:
         """Returns the event; or the outputs, if they were left out."""
         array_type, sizes = self._array_type, self._sizes
+        if self._escaped:
+            arguments = {self._escaped.get(name, name): value for name, value in arguments.items()}
         key: Key = tuple(
             [
                 (name, value.shape, value.strides, value.dtype, not value.offset, value.context)
@@ -123,7 +128,8 @@ class Kernel:
             self._calls.pop(key, None)
             if tuned.steps[1:]:  # earlier steps may have changed the data
                 raise
-        return self(wait_for=wait_for, **arguments)
+        spelled = {name: escaped for escaped, name in self._escaped.items()}
+        return self(wait_for=wait_for, **{spelled.get(n, n): v for n, v in arguments.items()})
 
     def _for_other_values(self, key: Key, call: Call, arguments: Arguments) -> tuple[Key, Call]:
         """The call that is right for those values of scalars that nothing vouches for."""
@@ -160,6 +166,12 @@ class Kernel:
                 raise CallError(f"{spec.name}: unknown argument '{name}'; {suggest(name, args)}")
             if args[name].role == Role.NULL and arguments[name] is None:
                 continue
+            if array := args[name].same_as:
+                if args[name].offset or array not in arguments:
+                    raise CallError(
+                        f"{spec.name}: '{name}' is the buffer of '{array}'; pass only that"
+                    )
+                continue
             if args[name].role not in ARRAYS and not args[name].may_be_overridden:
                 raise CallError(f"{spec.name}: '{name}' follows from the spec; leave it out")
         for arg in spec.arrays:
@@ -187,7 +199,8 @@ class Kernel:
             if name in layouts:
                 arg, value = self._site.args[name], arguments[name]
                 if fault := mismatch(arg, slot, value, layouts[name], guessed):
-                    raise CallError(f"{where} {fault.replace('SIZE', f'at {show(tuned.size)}')}")
+                    size = f"at {show(tuned.size)}" if tuned.size else "as the spec has no sizes,"
+                    raise CallError(f"{where} {fault.replace('SIZE', size)}")
             if name in arguments and name in self._sizes and arguments[name] != slot.value:
                 raise CallError(f"{where} must be {slot.value}; leave it out")
 

@@ -11,7 +11,7 @@ from autotune.errors import CallError
 from autotune.model.plan import CHANNELS, IMAGE_RANKS, Slot
 from autotune.spec.infer import Layout, layout_of
 from autotune.spec.model import Arg
-from autotune.spec.views import same_struct
+from autotune.spec.views import leaves, same_struct
 
 _TYPES = {code: kind for kind, code in images.CHANNEL_TYPES.items()}
 
@@ -51,11 +51,12 @@ def layout_for(arg: Arg, value: Any, context: cl.Context, where: str) -> Layout:
             raise CallError(f"{where} is not {order}; pass a copy that is")
     if arg.struct is None or value.dtype == np.uint8:
         return layout_of(value)
-    if not (value.dtype.names and same_struct(value.dtype, arg.struct)):
-        raise CallError(
-            f"{where} has dtype {value.dtype}, but the kernel's {arg.dtype} is {arg.struct}"
-        )
-    return (*value.shape, value.dtype.itemsize), np.dtype(np.uint8)
+    fields = [sorted(dict(leaves(np.zeros(0, each)))) for each in (value.dtype, arg.struct)]
+    convertible = isinstance(value, np.ndarray) and fields[0] == fields[1]
+    if not (convertible or (value.dtype.names and same_struct(value.dtype, arg.struct))):
+        why = f"has dtype {value.dtype}, but the kernel's {arg.dtype} is {arg.struct}"
+        raise CallError(f"{where} {why}")
+    return (*value.shape, arg.struct.itemsize), np.dtype(np.uint8)
 
 
 def _is_dense(arg: Arg, array: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -16,11 +16,11 @@ from autotune.backend.connection import Connection, Pool
 from autotune.backend.protocol import Build, MeasureOverhead, Open
 from autotune.clock import Clock
 from autotune.db import find
-from autotune.errors import Interrupted
+from autotune.errors import Interrupted, SpecError
 from autotune.model.failure import Failure
 from autotune.model.trial import Config, Size, Trial
 from autotune.spec.criteria import note_reads
-from autotune.spec.frontend.facts import Question
+from autotune.spec.frontend.facts import Kernel, Question
 from autotune.spec.parts import Part, split, whole
 from autotune.spec.planner import Planner
 from autotune.spec.space import default_config
@@ -114,7 +114,9 @@ def parts_of(planner: Planner, size: Size, default: Config, settings: Settings) 
     options = " ".join(planner.options(size, default))
     kernels = tuple(stage.kernel for stage in spec.steps)
     question = Question(spec.source, options, kernels, extensions=planner.device.extensions)
-    found = parse(question).kernels
+    found: Mapping[str, Kernel] = {}
+    with suppress(SpecError):  # this machine has no libclang
+        found = parse(question).kernels
     unknown = {*spec.build_params, *spec.defines}
     macros = {
         s.kernel: found[s.kernel].macros if s.kernel in found else unknown for s in spec.steps

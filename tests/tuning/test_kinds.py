@@ -138,6 +138,11 @@ def test_structs_by_value_and_in_arrays(tmp_path, queue):
     p.gain, p.flip = 0.5, True
     assert (kernel(x=x, p={"gain": 0.5, "flip": True}) == moved(x, p)).all()
     assert (kernel(x=cla.to_device(queue, x), p=p).get() == moved(x, p)).all()
+    kinds = [("span", [("high", "i2"), ("low", "i2")]), ("place", "f4", 3), ("tag", "i1")]
+    packed, out = np.zeros(11, kinds), np.zeros(11, kinds)
+    packed["place"], packed["span"]["high"] = x["place"], x["span"]["high"]
+    kernel(x=packed, y=out, p=p)
+    assert (out == moved(packed, p)).all()
     with pytest.raises(CallError, match=r"p\.n follows from the spec, and must be 11"):
         kernel(x=x, p={"n": 5})
     with pytest.raises(CallError, match="no field 'gian'; did you mean 'gain'"):
@@ -183,7 +188,9 @@ def test_null_aliases_offsets_and_a_param_that_is_no_macro(tmp_path, queue):
     table = host[:512].copy()
     want = host[:40] + host[500:540] + table[1] * table[257]
     y = host[:40].copy()
-    kernel(y=y, x=host[500:540], table=table, bias=None)
+    with pytest.raises(CallError, match="'again' is the buffer of 'y'"):
+        kernel(y=y, again=y.copy(), x=y, table=table)
+    kernel(y=y, again=y, x=host[500:540], table=table, bias=None)
     np.testing.assert_allclose(y, want, rtol=1e-6)
     # Views at the spec's own offset, at one where a sub-buffer can start, and at any other.
     for start in (3, 259, 0, 100):
@@ -193,6 +200,19 @@ def test_null_aliases_offsets_and_a_param_that_is_no_macro(tmp_path, queue):
         kernel(y=whole[start : start + 40], x=x, table=tables[256:768])
         before[start : start + 40] = want
         np.testing.assert_allclose(whole.get(), before, rtol=1e-6)
+
+
+def test_names_that_python_reserves(tmp_path, queue):
+    source = """kernel void scale(global float *y, global float *in, float self, float wait_for) {
+        y[get_global_id(0)] = self * in[get_global_id(0)] + wait_for; }"""
+    args = [
+        array("y", "out"),
+        array("in", "in"),
+        scalar("self", 1, "float"),
+        scalar("wait_for", 0, "float"),
+    ]
+    kernel = autotune.load(write_spec(tmp_path, source=source, args=args, pad=False), queue)
+    assert kernel(in_=np.ones(2, "f"), self=2, wait_for_=3).tolist() == [5, 5]
 
 
 def test_bare_buffers(tmp_path, queue):
