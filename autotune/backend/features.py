@@ -5,10 +5,7 @@ from collections.abc import Sequence
 
 from autotune.model.device import Device
 
-_INTEL = (
-    "Intel's runtime for x86 CPUs has that: pip install intel-opencl-rt intel-cmplr-lib-rt, "
-    "then pass --device 'Intel(R) OpenCL'"
-)
+_INTEL = "intel-opencl-rt", "intel-cmplr-lib-rt"
 _EXTENSIONS = (
     ("fp16 arithmetic", r"\bhalf\d*\b|_imageh\b|cl_khr_fp16", ("cl_khr_fp16",)),
     ("fp64", r"\bdouble\d*\b|cl_khr_fp64", ("cl_khr_fp64", "cl_amd_fp64")),
@@ -19,6 +16,14 @@ _NEWER_C = (
     r"atomic_(u?int|u?long|flag|load|store|fetch|exchange|compare)|get_(enqueued|\w+_linear)_|"
     r"\bto_(global|local|private)|__generic|\bread_write\b|enqueue_kernel|-cl-std"
 )
+
+
+def _on_intel() -> str:
+    from importlib.metadata import distributions
+
+    missing = [name for name in _INTEL if not list(distributions(name=name))]
+    install = f"pip install {' '.join(missing)}, then " * bool(missing)
+    return f"Intel's runtime for x86 CPUs has that: {install}pass --device 'Intel(R) OpenCL'"
 
 
 def lacking(device: Device, source: str, options: Sequence[str], log: str) -> str:
@@ -39,7 +44,7 @@ def lacking(device: Device, source: str, options: Sequence[str], log: str) -> st
         else:
             advice.append("the kernel uses OpenCL C 2.0; add 'options: [-cl-std=CL2.0]' or CL3.0")
     if needs:
-        elsewhere = "" if device.platform_name.startswith("Intel") else f". {_INTEL}"
+        elsewhere = "" if device.platform_name.startswith("Intel") else f". {_on_intel()}"
         advice.insert(
             0, f"the kernel needs {' and '.join(needs)}, which this device lacks{elsewhere}"
         )

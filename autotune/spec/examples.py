@@ -8,7 +8,13 @@ import numpy as np
 from autotune.errors import SpecError
 from autotune.model.plan import IMAGE_RANKS
 from autotune.spec import dtypes, fields
-from autotune.spec.agreement import holds, reinterprets
+from autotune.spec.agreement import (
+    holds,
+    lacks_fourth_lane,
+    misread_image,
+    reinterprets,
+    texel_suffixes,
+)
 from autotune.spec.frontend.facts import IMAGE, VALUE, Kernel, Parameter, dtype_of
 from autotune.spec.infer import layout_of
 from autotune.spec.views import Array, as_struct
@@ -99,8 +105,36 @@ def array_keys(
     }, array
 
 
+def _may_be_fractions(array: Array) -> bool:
+    return bool((dtype := layout_of(array)[1]).kind in "iu" and dtype.itemsize <= 2)
+
+
+def fraction_keys(kernel: Kernel, index: int, array: Array) -> Keys:
+    """An image of small integers is normalised if the kernel takes floats from it."""
+    if kernel.parameters[index].kind != IMAGE or not _may_be_fractions(array):
+        return {}
+    kinds = {suffix in "fh" for suffix in texel_suffixes(kernel, index)}
+    return {"normalized": kinds.pop()} if len(kinds) == 1 else {}
+
+
 def check_elements(kernel: Kernel, index: int, array: Array, where: str) -> None:
     declared, given = _declared(parameter := kernel.parameters[index]), layout_of(array)[1]
+    if parameter.kind == IMAGE and not _may_be_fractions(array):
+        if call := misread_image(kernel, index, given.kind == "f"):
+            wanted = {"i": "int32", "ui": "uint32"}.get(call.partition("image")[2], "float32")
+            raise SpecError(
+                f"{where}: is {array.dtype}, but the kernel uses {call} on it; "
+                f"convert it with .astype(np.{wanted})"
+            )
+    elif (
+        declared is not None
+        and lacks_fourth_lane(declared, given, array.shape)
+        and not reinterprets(kernel, index, given)
+    ):
+        raise SpecError(
+            f"{where}: has rows of 3, but a {parameter.type} takes the room of 4 "
+            f"{dtypes.c_name(given.name)}s; pad it to the shape {(*array.shape[:-1], 4)}"
+        )
     if (
         given.kind not in "iuf"
         or declared is None

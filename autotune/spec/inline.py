@@ -11,7 +11,7 @@ import numpy as np
 
 from autotune.errors import SpecError, suggest
 from autotune.model.plan import Role
-from autotune.spec import dtypes, examples, fields, options, spelling
+from autotune.spec import dtypes, examples, fields, lengths, options, spelling
 from autotune.spec.builds import is_declared
 from autotune.spec.examples import Keys
 from autotune.spec.expr import Expr
@@ -45,6 +45,7 @@ def from_source(
     kernel: str | None = None,
     outputs: Sequence[str] | None = None,
     widen: bool = True,
+    size_args: Sequence[str] | None = None,
     **keys: Any,
 ) -> Spec:
     """A spec for `tune`, `load` and `lookup`.
@@ -53,10 +54,11 @@ def from_source(
     names; a dict such as `{"role": "local", ...}` is taken as in a YAML spec. Without a `reference`,
     the default config's output stands in. `global_size` is numbers, or expressions over the integer
     arguments and params. `outputs` names the arrays to check. `widen=False` says that the kernel is
-    only for data like the examples. Other keywords (`params`, `pad`, `steps`...) are a spec's keys.
+    only for data like the examples. `size_args` names the integers that follow the arrays' shapes.
+    Other keywords (`params`, `pad`, `steps`...) are a spec's keys.
     """
     if unknown := keys.keys() - KEYS.keys():
-        mend = suggest(min(unknown), [*KEYS, "global_size", "outputs", "widen"])
+        mend = suggest(min(unknown), [*KEYS, "global_size", "outputs", "widen", "size_args"])
         raise SpecError(f"{_WHERE}: '{min(unknown)}' is no option; {mend}")
     steps = list(_launches(keys.get("steps")))
     if args is None or (global_size is None and not steps):
@@ -81,8 +83,19 @@ def from_source(
         for key in ("global", "global_offset")
         for n in fields.listed(s.get(key))
     ]
-    sizes = _sizes(counts, arrays, grid)
-    spelled = {name: sizes.get(count, str(count)) for name, count in counts.items()}
+    axes = {length for array in arrays.values() for length in array.shape}
+
+    def is_size(name: str) -> bool:
+        return all(lengths.is_size(*use, code) for use in uses.get(name, ()))
+
+    if size_args is None:
+        following = lengths.inferred(counts, axes, grid, is_size)
+    else:
+        following = lengths.stated(
+            [*map(str, fields.listed(size_args))], counts, axes, grid, _WHERE
+        )
+    sizes = {counts[name]: name for name in reversed(following)}
+    spelled = {name: sizes[n] if name in following else str(n) for name, n in counts.items()}
     taken = _taken(reference)
 
     def over_sizes(item: Any) -> Any:
@@ -107,9 +120,10 @@ def from_source(
             if plain and not spelling.shows_type(uses[name][0][0], first[name], code):
                 found["dtype"] = "int32"
             return found | ({"value": spelled[name]} if name in spelled else {})
-        for used in uses[name] if _is_settled(facts, keys) else ():
-            examples.check_elements(*used, arrays[name], where)
         found, arrays[name] = examples.array_keys(first[name], arrays[name], over_sizes, where)
+        for used in uses[name] if _is_settled(facts, keys) else ():
+            examples.check_elements(*used, as_given[name], where)
+            found |= examples.fraction_keys(*used, as_given[name])
         return found | {"role": _role(name, uses[name], facts, code, taken, outputs)}
 
     as_given = dict(arrays)
@@ -119,9 +133,9 @@ def from_source(
 
     def inputs(**size: int) -> dict[str, Any]:
         """At another size, floats are repeated or cut. Integers may be indices, so they stay."""
-        lengths = {length: size[name] for length, name in sizes.items()}
+        now = {length: size[name] for length, name in sizes.items()}
         return given | {
-            name: np.resize(array, [lengths.get(n, int(n)) for n in array.shape])
+            name: np.resize(array, [now.get(n, int(n)) for n in array.shape])
             for name, array in given.items()
             if array.dtype.kind in "fc"
         }
@@ -273,15 +287,3 @@ def _join_aliases(
                     {"offset": start} if start else {}
                 )
                 break
-
-
-def _sizes(counts: dict[str, int], arrays: dict[str, Any], grid: list[Any]) -> dict[int, str]:
-    """The integer arguments that are lengths of the arrays, by value.
-
-    If any larger number is left over, it may be tied to them in a way that we cannot see. Then all
-    stay fixed.
-    """
-    lengths = {length for array in arrays.values() for length in array.shape}
-    sizes = {n: name for name, n in reversed(counts.items()) if n in lengths and n > 4}
-    numbers = {*lengths, *counts.values(), *(n for n in grid if not isinstance(n, str))}
-    return sizes if all(number <= 16 for number in numbers - sizes.keys()) else {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from autotune.model.failure import Failure
 from autotune.model.plan import IMAGE_RANKS, Plan, Role, Slot
 from autotune.model.trial import Config, Size
 from autotune.spec import dtypes
-from autotune.spec.agreement import holds, reinterprets
+from autotune.spec.agreement import holds, lacks_fourth_lane, misread_image, reinterprets
 from autotune.spec.expr import Expr
 from autotune.spec.frontend.facts import (
     IMAGE,
@@ -22,7 +23,9 @@ from autotune.spec.frontend.facts import (
     POINTER,
     SAMPLER,
     VALUE,
+    Facts,
     Kernel,
+    NoClangError,
     Parameter,
     Question,
     dtype_of,
@@ -54,7 +57,10 @@ def lint(connection: Connection, planner: Planner, size: Size, config: Config) -
     assert version
     number = 100 * int(version[1]) + 10 * int(version[2])
     question = Question(spec.source, " ".join(plan.options), (), (), device.extensions, number)
-    facts = parse(question)
+    try:
+        facts = parse(question)
+    except NoClangError:
+        return
     given = words_in(question.options.replace("-D", " "))
     sure = not (facts.errors or facts.tested - facts.defined.keys() - given)
     for at, stage in enumerate(spec.steps):
@@ -72,12 +78,14 @@ def lint(connection: Connection, planner: Planner, size: Size, config: Config) -
             counts = f"{len(taken)} ({', '.join(p.name for p in taken)}), not {len(args)}"
             mistakes.append(f"args: the kernel takes {counts}; list each, in order")
         elif step:
-            studied = question._replace(bodies=(kernel.name,))
+            study = cache(partial(parse, question._replace(bodies=(kernel.name,))))
             for index, (arg, slot) in enumerate(zip(args, plan.args_of(step), strict=True)):
                 why = _wrong_kind(taken[index], slot) or _wrong_value(taken[index], arg, slot)
                 if not why and (why := _wrong_elements(taken[index], arg, slot)):
-                    whole = parse(studied).kernels.get(kernel.name, kernel)
+                    whole = study().kernels.get(kernel.name, kernel)
                     why *= not reinterprets(whole, index, np.dtype(slot.dtype))
+                if not why and slot.image:
+                    why = _wrong_texels(study(), kernel.name, index, slot, spec.source)
                 mistakes += [f"args ({slot.name}): {why}"] * bool(why)
         if mistakes and (sure or _confirmed(connection, spec.source, plan, kernel)):
             raise SpecError("\n".join(f"{where}: {mistake}" for mistake in mistakes[:4]))
@@ -122,6 +130,9 @@ def _wrong_elements(parameter: Parameter, arg: Arg, slot: Slot) -> str:
     layout, ours = dtype_of(parameter.layout), np.dtype(slot.dtype)
     if slot.role in (Role.LOCAL, Role.SCRATCH, Role.ALIAS):  # only their room matters
         return ""
+    if arg.struct is None and lacks_fourth_lane(layout, ours, slot.shape):
+        room = f"a {parameter.type} takes the room of 4 {dtypes.c_name(ours.name)}s"
+        return f"has rows of 3, but {room}; make its last axis 4"
     if arg.struct is not None:
         fits = not layout.names or same_struct(arg.struct, layout)
     elif layout.names:
@@ -129,6 +140,23 @@ def _wrong_elements(parameter: Parameter, arg: Arg, slot: Slot) -> str:
     else:
         fits = holds(layout.base, ours, slot.element)
     return "" if fits else _disagreement(parameter, arg, slot)
+
+
+def _wrong_texels(facts: Facts, name: str, index: int, slot: Slot, source: str) -> str:
+    fractions = slot.normalized or slot.dtype.startswith("float")
+    suitable = "_image[fh]" if fractions else "_imageu?i"
+    if (facts.errors or facts.device_dependent) and re.search(rf"{suitable}\b|##", source):
+        return ""  # the device's compiler may see a call that we do not
+    if name not in facts.kernels or not (
+        call := misread_image(facts.kernels[name], index, fractions)
+    ):
+        return ""
+    if slot.dtype.endswith(("int8", "int16")):
+        mend = f"'normalized: {str(not slot.normalized).lower()}'"
+    else:
+        mend = f"a dtype of {'integers' if fractions else 'floats'}"
+    ours = "normalised " * slot.normalized + slot.dtype
+    return f"dtype is {ours}, but the kernel uses {call} on it, which gives garbage; write {mend}"
 
 
 def _confirmed(connection: Connection, source: str, plan: Plan, kernel: Kernel) -> bool:

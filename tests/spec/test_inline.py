@@ -93,3 +93,71 @@ def test_images():
 def test_mistakes(source, x, keys, message):
     with pytest.raises(SpecError, match=message):
         autotune.from_source(source, [np.empty_like(X), x], global_size=64, **keys)
+
+
+USES = {
+    "unused": ("y[i] = x[i];", True),
+    "bound": ("if (i >= @) return; y[i] = x[i];", True),
+    "last": ("int end = @ - 1; y[i] = x[min(i + 1, end)];", True),
+    "loop": ("for (int j = 0; j < @; j++) y[i] += x[j];", True),
+    "across": ("int at = get_global_id(1) * (size_t)@; y[at + i] = 1;", True),
+    "moved": ("global float *p = y + mad24(i, @, 0); *p = 1;", True),
+    "helped": ("y[place(i, @)] = 1;", True),
+    "hidden": ("\n#if A\nif (i < @)\n#endif\ny[i] = 1;", True),
+    "numRows": ("y[i] = x[i] / @;", True),
+    "levels": ("y[i] = floor(x[i] * @);", False),
+    "shift": ("y[i] = x[(i + @) & 63];", False),
+    "limit": ("float v = x[i]; y[i] = v < @ ? v : 0;", False),
+    "ramp": ("*(y + i) = *x + i * @;", False),
+    "stored": ("vstore2((float2)(i * @), i, y);", False),
+    "rounds": ("for (int r = 0; r < @; r++) y[i] += x[i];", False),
+    "flag": ("if (@ > 0) y[i] = 1;", False),
+    "passed": ("y[place(i, 1)] = scaled(i, @);", False),
+    "other": ("\n#if A\ny[i] = @;\n#endif\ny[0] = 1;", False),
+}
+
+
+def test_an_integer_that_equals_a_length_is_a_size_only_by_its_use():
+    source = "int place(int r, int by) { return r * by; }\nint scaled(int r, int by) { return r * by; }\n"
+    for name, (body, _) in USES.items():
+        source += f"kernel void k_{name}(global float *y, global const float *x, int {name}) "
+        source += f"{{ int i = get_global_id(0); {body.replace('@', name)} }}\n"
+    for name, (_, sure) in USES.items():
+        spec = autotune.from_source(source, [X.copy(), X, 64], None, 64, kernel=f"k_{name}")
+        assert [*spec.size_names] == [name] * sure, name
+
+
+def test_a_number_that_is_no_size_keeps_its_value():
+    source = TWICE.replace("*x)", "*x, int n, int by)").replace("2 *", "by *")
+
+    def made(**keys):
+        return autotune.from_source(source, [X.copy(), X, 64, 64], None, 64, **keys)
+
+    def texts(spec):
+        return [(arg.shape or arg.value)[0].text for arg in spec.args]
+
+    assert texts(made()) == ["64"] * 4
+    assert texts(made(size_args=["n"])) == ["n", "n", "n", "64"]
+    with pytest.raises(SpecError, match="size_args: 'm' is no integer argument"):
+        made(size_args=["m"])
+
+
+def test_texels_and_rows_of_three():
+    source = (
+        "float4 get(image2d_t from) { return read_imagef(from, (int2)0); }\n"
+        "kernel void k(global float3 *y, image2d_t a, image2d_t b) "
+        "{ *y = get(a).xyz + read_imageui(b, (int2)0).x; }"
+    )
+
+    def made(lanes, *dtypes):
+        images = [np.ones((2, 2), dtype) for dtype in dtypes]
+        return autotune.from_source(source, [np.ones((2, lanes), "f4"), *images], None, 1)
+
+    assert [arg.normalized for arg in made(4, "u1", "u1").args[1:]] == [True, False]
+    for given, message in [
+        ((4, "i4", "u4"), r"\(a\): is int32.*read_imagef"),
+        ((4, "f4", "f4"), r"\(b\): is float32.*read_imageui"),
+        ((3, "f4", "u4"), r"\(y\): .*float3 takes the room of 4 floats"),
+    ]:
+        with pytest.raises(SpecError, match=message):
+            made(*given)

@@ -1,9 +1,13 @@
 import pytest
+from clang import cindex
 
 from autotune.backend.connection import connect
 from autotune.backend.features import lacking
+from autotune.backend.logs import shortened
 from autotune.errors import SpecError
 from autotune.model.device import Device
+from autotune.spec.frontend import parse
+from autotune.spec.frontend.facts import NoClangError, Question
 from autotune.spec.planner import Planner
 from autotune.spec.read import make_spec
 from autotune.spec.space import default_config
@@ -100,7 +104,42 @@ def test_what_a_device_lacks_is_named(check):
     device = Device(device_version="OpenCL 1.2", extensions="cl_khr_fp64")
     log = "error: declaring variable of type 'half' is not allowed\nerror: no 'sub_group_all'"
     said = lacking(device, "", [], log)
-    assert "fp16" in said and "subgroups" in said and "intel-opencl-rt" in said
+    assert "fp16" in said and "subgroups" in said and "--device" in said
     assert "OpenCL C 2.0" in lacking(device, "", [], "error: no 'work_group_reduce_add'")
     assert "images" in lacking(device, "image2d_t x", [], "error")
     assert not lacking(device, "", [], "error: 'double' and more")
+
+
+def test_an_image_must_suit_the_calls_on_it(check):
+    floats, whole = "*y = read_imagef(x, 0).x;", "*y = read_imageui(x, 0).x;"
+
+    def run(body, dtype, access="", **keys):
+        source = f"kernel void k(global float *y, {access} image1d_t x) {{ {body} }}"
+        check(source, array(dtype, image="1d", **keys))
+
+    run(floats, "uint8")
+    run(whole, "int32")
+    run(f"if (*y) {floats} else {whole}", "uint32")
+    run(f"\n#ifdef __SOME_GPU__\n{whole}\n#else\n{floats}\n#endif\n", "uint32")
+    with pytest.raises(SpecError, match=r"args \(x\): dtype is int32.*read_imagef"):
+        run(floats, "int32")
+    with pytest.raises(SpecError, match=r"read_imageui.*normalized: false"):
+        run(whole, "uint8", normalized=True)
+    with pytest.raises(SpecError, match=r"float32.*write_imagei"):
+        run("write_imagei(x, 0, (int4)1);", "float32", "write_only", role="out")
+
+
+def test_without_libclang_only_the_lint_is_lost(check, monkeypatch):
+    def unloadable():
+        raise cindex.LibclangError("no such file")
+
+    monkeypatch.setattr(cindex.Index, "create", unloadable)
+    parse._index.cache_clear()
+    check(kernel("float x"), {"dtype": "int32", "value": 1})
+    with pytest.raises(NoClangError, match="needs libclang"):
+        parse.parse(Question(""))
+
+
+def test_a_log_has_each_error_once():
+    lines = [f"error: /my cache/tempfile_a1.cl:{at}:2: no type 'T'" for at in range(1, 51)]
+    assert shortened("\n".join(lines)) == "error: source:1:2: no type 'T'\n(49 more left out)"

@@ -13,6 +13,7 @@ from autotune.backend.codes import explain
 from autotune.backend.driver import Driver, DriverError, Handle, Resources
 from autotune.backend.features import lacking
 from autotune.backend.images import form_of
+from autotune.backend.logs import shortened
 from autotune.backend.origins import in_users_terms
 from autotune.model.device import Device
 from autotune.model.failure import Failure, Status
@@ -53,8 +54,8 @@ class Program:
             log = driver.log(self.handle).strip() or explain(error.code)
             if len(log) > MAX_LOG and (first := re.search(r"(?m)^.*\berror\b", log)):
                 log = log[first.start() :]  # warnings would crowd it out
-            log = in_users_terms(log[:MAX_LOG], source)
             advice = lacking(driver.device, source, options, log)
+            log = in_users_terms(shortened(log)[:MAX_LOG], source)
             raise Failure(Status.COMPILE, f"{advice}\n{log}".strip(), build_failed=True) from None
 
     def kernel(self, name: str) -> Handle:

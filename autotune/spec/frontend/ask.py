@@ -11,7 +11,7 @@ from pathlib import Path
 
 from autotune import paths
 from autotune.errors import SpecError
-from autotune.spec.frontend.facts import Facts, Question, from_json
+from autotune.spec.frontend.facts import NO_CLANG, Facts, NoClangError, Question, from_json
 
 _PATIENCE_S = 300
 _CHILD = "from autotune.spec.frontend.parse import serve; serve()"
@@ -54,5 +54,7 @@ def _from_child(request: bytes, where: str) -> bytes:
         raise SpecError(f"{where}: reading it took over {_PATIENCE_S} s; make it smaller") from None
     if done.returncode:
         why = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        if done.returncode == NO_CLANG:
+            raise NoClangError(f"{where}: {why}")
         raise SpecError(f"{where}: libclang could not read it: {why or done.returncode}")
     return done.stdout

@@ -1,13 +1,23 @@
 """What the front end is asked, and what it answers. All of it passes through JSON."""
 
+import re
 from typing import Any, NamedTuple
 
 from autotune.errors import SpecError, suggest
+from autotune.spec.source import split_arguments
 
 Layout = Any
 """A numpy name; `[layout, shape]` for a vector or an array; or numpy's dict for a struct."""
 
 POINTER, VALUE, IMAGE, SAMPLER, OTHER = "pointer", "value", "image", "sampler", "other"
+
+
+NO_CLANG = 3
+"""The exit status of a child that raised `NoClangError`."""
+
+
+class NoClangError(SpecError):
+    """libclang cannot be loaded on this machine."""
 
 
 class Question(NamedTuple):
@@ -90,6 +100,19 @@ def entry_point(facts: Facts, wanted: str | None, where: str) -> Kernel:
     if name not in facts.kernels:
         raise SpecError(f"{where}: say which kernel to tune; {suggest(name, facts.kernels)}")
     return facts.kernels[name]
+
+
+def functions_in(code: str) -> dict[str, tuple[list[str], str]]:
+    """The parameters' names and the body of each function in a `Kernel.code`."""
+    found: dict[str, tuple[list[str], str]] = {}
+    for text in code.split("\n}\n"):
+        head, _, body = text.partition("{")
+        head = re.sub(r"__attribute__\(\((?:[^()]|\([^()]*\))*\)\)", "", head)
+        if named := re.search(r"(\w+)\(", head):
+            declared = split_arguments(head, named.end() - 1)
+            names = ["".join(re.findall(r"\b[A-Za-z_]\w*", each)[-1:]) for each in declared]
+            found[named[1]] = names, found.get(named[1], ([], ""))[1] + body
+    return found
 
 
 def dtype_of(layout: Layout) -> Any:

@@ -15,7 +15,15 @@ from clang import cindex
 from clang.cindex import CursorKind, TranslationUnit
 
 from autotune.spec.frontend import library
-from autotune.spec.frontend.facts import IMAGE, POINTER, Facts, Kernel, Question
+from autotune.spec.frontend.facts import (
+    IMAGE,
+    NO_CLANG,
+    POINTER,
+    Facts,
+    Kernel,
+    NoClangError,
+    Question,
+)
 from autotune.spec.frontend.layouts import named_type, parameter_of
 from autotune.spec.frontend.prelude import prelude
 from autotune.spec.frontend.reach import Reach
@@ -41,7 +49,14 @@ _AXIS = re.compile(r"\bget_(?:global|local|group|num|enqueued_local)_(?:id|size|
 
 @cache
 def _index() -> Any:
-    return cindex.Index.create()
+    try:
+        return cindex.Index.create()
+    except cindex.LibclangError:
+        raise NoClangError(
+            "reading OpenCL C needs libclang, whose library cannot be loaded here; install libclang "
+            "18 or newer, and set LIBCLANG_LIBRARY_PATH to the folder of libclang.so. A YAML spec "
+            "without structs needs none"
+        ) from None
 
 
 def _clang_options(options: str) -> list[str]:
@@ -121,6 +136,7 @@ def _best_unit(question: Question) -> _Unit:
 
 
 def parse(question: Question) -> Facts:
+    """Raises `NoClangError` where libclang cannot be loaded."""
     unit = _best_unit(question)
     functions: defaultdict[str, list[Any]] = defaultdict(list)
     declared: defaultdict[str, list[tuple[tuple[int, int], list[str]]]] = defaultdict(list)
@@ -225,7 +241,11 @@ def _studied(kernel: Kernel, cursor: Any, code: str, facts: Facts, usage: Usage)
 def serve() -> None:
     """The child of `ask`."""
     questions = (Question(*fields) for fields in json.loads(sys.stdin.buffer.read()))
-    answers = [
-        parse(q._replace(bodies=None if q.bodies is None else (*q.bodies,))) for q in questions
-    ]
+    try:
+        answers = [
+            parse(q._replace(bodies=None if q.bodies is None else (*q.bodies,))) for q in questions
+        ]
+    except NoClangError as problem:
+        print(problem, file=sys.stderr)
+        sys.exit(NO_CLANG)
     json.dump(answers, sys.stdout, default=sorted)
