@@ -184,3 +184,54 @@ def test_the_kernel_must_be_clear(tmp_path):
 def test_macros_that_select_code(tmp_path):
     spec, _, _, notes = init(tmp_path, SELECTING)
     assert set(spec.options) == {"-DACT=relu", "-DEDGE_ZERO=1"} and "not compile" not in notes
+
+
+@pytest.mark.parametrize("declare", ["#define T {}4", "typedef {}4 T;"])
+def test_a_branch_that_declares_the_type_is_opened(tmp_path, declare):
+    wide, single = declare.format("double"), declare.format("float")
+    source = f"#ifdef WIDE\n{wide}\n#elif SINGLE\n{single}\n#elif OTHER\n{wide}\n#endif\n"
+    spec, _, _, notes = init(
+        tmp_path, source + "kernel void k(global T *y) { y[get_global_id(0)] *= 2; }"
+    )
+    assert spec.options == ("-DSINGLE=1",) and not spec.params and "not compile" not in notes
+    assert spec.args[0].dtype == "float32x4"
+
+
+def test_a_default_with_a_suffix_keeps_its_type(tmp_path):
+    source = """#ifndef TILE\n#define TILE 4u\n#endif
+    kernel void k(global float *y, uint n) {
+        uint i = get_global_id(0) * TILE;
+        for (uint j = 0; j < min(TILE, n - i); j++) y[i + j] = 1;
+    }"""
+    spec, _, launch, _ = init(tmp_path, source)
+    assert spec.params == {"TILE_VALUE": (4, 1, 2, 8)} and "TILE_VALUE" in spec.build_params
+    assert spec.options == ("-DTILE=(TILE_VALUE+0u)",) and launch[0] == ["n / TILE_VALUE"]
+
+
+@pytest.mark.parametrize(
+    ("integers", "body", "expected"),
+    [
+        (
+            "int ni, int nj, int nk, int ldb",
+            "if (i < ni && j < nj) for (int k = 0; k < nk; k++) "
+            "c[i * nj + j] += a[i * nk + k] * b[k * ldb + j];",
+            {"a": ["ni", "nk"], "b": ["nk", "nj"], "c": ["ni", "nj"], "nk": ["nk"], "ldb": ["nj"]},
+        ),
+        (
+            "int p, int q",
+            "int to = i + q * j; c[to] = a[i * p + j] + b[j];",
+            {"a": ["q", "p"], "b": ["p"], "c": ["p", "q"]},
+        ),
+        (
+            "int dim, int vecWidth",
+            "int row = get_group_id(0) * (get_local_size(0) / vecWidth) + get_local_id(0) / vecWidth; "
+            "if (row < dim) c[row] = 1;",
+            {"c": ["dim"], "dim": ["dim"], "vecWidth": ["1"]},
+        ),
+    ],
+)
+def test_bounds_and_strides_give_the_shapes(tmp_path, integers, body, expected):
+    head = f"kernel void k(global float *a, global float *b, global float *c, {integers})"
+    source = f"{head} {{ int j = get_global_id(0), i = get_global_id(1); {body} }}"
+    values = init(tmp_path, source)[1]
+    assert {name: values[name] for name in expected} == expected

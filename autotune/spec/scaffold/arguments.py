@@ -9,6 +9,7 @@ import numpy as np
 
 from autotune.model.plan import IMAGE_RANKS, Role
 from autotune.spec import dtypes
+from autotune.spec.agreement import texel_suffixes
 from autotune.spec.frontend.facts import IMAGE, POINTER, SAMPLER, Parameter, dtype_of
 from autotune.spec.model import LOCALS
 from autotune.spec.scaffold.launch import OFFSET, STRIDE, Launch, Params
@@ -58,7 +59,8 @@ class Arguments:
             group = " * ".join(
                 n for n in launch.local_size or LOCALS[: len(launch.covers)] if n != "1"
             )
-            shape = group or "1" if role == Role.LOCAL else ", ".join(reversed(launch.dims))
+            axes = launch.shapes.get(parameter.name) or self._dense()
+            shape = group or "1" if role == Role.LOCAL else ", ".join(axes)
             keys = f"role: {role}, dtype: {dtype}, shape: [{shape}]"
             name = parameter.name
             test = rf"(if \(|!|&& |\|\| ){name}(\)| &&| \|\|)|\b{name} (\?|[!=]= \(*(0|void))"
@@ -69,9 +71,13 @@ class Arguments:
             )
         return f"  - {{name: {_quoted(parameter.name)}, {keys}}}" + f"  # {note}" * bool(note)
 
+    def _dense(self) -> list[str]:
+        """As large as any array whose shape shows."""
+        return max([self._launch.dims[::-1], *self._launch.shapes.values()], key=len)
+
     def _image(self, parameter: Parameter) -> str:
-        calls = rf"_image(f|h|i|ui)\({parameter.name}\b", r"_image(f|h|i|ui)\("
-        suffixes = (found[1] for call in calls if (found := re.search(call, self._kernel.code)))
+        own = texel_suffixes(self._kernel, self._kernel.parameters.index(parameter))
+        suffixes = iter(sorted(own) or re.findall(r"_image(f|h|i|ui)\(", self._kernel.code))
         rank, dims = IMAGE_RANKS.get(parameter.image, 2), self._launch.dims
         folded = max(len(dims) - rank + 1, 1)
         shape = [" * ".join(dims[:folded]), *dims[folded:], "1", "1"][:rank]

@@ -52,7 +52,7 @@ class Spread(NamedTuple):
     """The argument that bounds a loop which the items of a group share, as along a row."""
 
 
-def _parsed(text: str) -> ast.expr | None:
+def parsed(text: str) -> ast.expr | None:
     text = re.sub(rf"\({_INTEGER}\)", "", re.sub(r"sizeof ?\([^()]*\)", "unknown", text))
     text = re.sub(r"\bget_(\w+)\((\d)U?\)", r"get_\1\2", re.sub(r"\b(\d+)[UL]+\b", r"\1", text))
     with suppress(SyntaxError, RecursionError, ValueError):
@@ -81,12 +81,12 @@ def _value(node: ast.expr, scope: Mapping[str, float]) -> float | None:
     return None
 
 
-def _definitions(body: str) -> list[tuple[str, ast.expr]]:
+def definitions_in(body: str) -> list[tuple[str, ast.expr]]:
     found = []
     for listed in _DECLARATION.findall(body):
         for part in re.split(r", (?=\w+ = )", listed):
             name, _, text = part.partition(" = ")
-            found += [(name, tree) for tree in [_parsed(text)] if tree]
+            found += [(name, tree) for tree in [parsed(text)] if tree]
     return found
 
 
@@ -124,7 +124,7 @@ def _local_size(kernel: Kernel, axes: Mapping[int, Axis], body: str) -> Sequence
 def spread_of(kernel: Kernel, integers: Collection[str]) -> Spread:
     """`integers` are the arguments that may be lengths."""
     body = kernel.code.partition("\n}\n")[0]
-    definitions, groups = _definitions(body), kernel.required_size or (_GROUP,) * 3
+    definitions, groups = definitions_in(body), kernel.required_size or (_GROUP,) * 3
 
     def scope(raised: str = "") -> dict[str, float]:
         known = {p.name: float(_BIG * (p.name in integers) or 1) for p in kernel.parameters}
@@ -168,7 +168,7 @@ def spread_of(kernel: Kernel, integers: Collection[str]) -> Spread:
         return Axis(covers=group, by_group=True, local=group / item if item and group > item else 0)
 
     axes, shared = dict[int, Axis](), ""
-    tests = (_parsed(first or second) for first, second in _TEST.findall(body))
+    tests = (parsed(first or second) for first, second in _TEST.findall(body))
     for test in (n for tree in tests if tree for n in ast.walk(tree) if isinstance(n, ast.Compare)):
         sides = slopes(test.left), slopes(test.comparators[0])
         along, limit = sides if sides[0].keys() & ids else sides[::-1]

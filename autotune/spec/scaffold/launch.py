@@ -8,6 +8,7 @@ from typing import NamedTuple
 from autotune.spec.frontend.facts import IMAGE, VALUE, Kernel
 from autotune.spec.scaffold.indexing import Axis, spread_of
 from autotune.spec.scaffold.reading import GROUP_MACRO
+from autotune.spec.scaffold.shapes import shapes_of
 
 _BY_AXIS = (
     r"(\w*_)?(w|nx|width|cols|columns)|\w*(Width|Cols)|ne\d?0|\w*dim_?[0x]|\w*size_?x",
@@ -15,8 +16,9 @@ _BY_AXIS = (
     r"(\w*_)?(d|nz|depth)|ne\d?2|\w*dim_?[2z]|\w*size_?z",
     r"ne\d?3",
 )
-_LENGTH = re.compile(r"(?i)(k?size_?)?[mnk]|(n|num)_?[a-z_]+s|\w*(size|len|length|count)")
+_LENGTH = re.compile(r"(?i)(k?size_?)?[mnk]|dim|(n|num)_?[a-z_]+s|\w*(size|len|length|count)")
 _SMALL = re.compile(r"(?i)\w*(kernel|filter|window|radius|pad|block|group|tile|batch|ksize$)\w*")
+_LANES = re.compile(r"(?i)(vec|vector|warp|wave|simd)_?(width|size|len|length)")
 STRIDE = re.compile(r"(?i)\w*(stride|step|pitch)\w*|nb\d\d?|ld[a-z]?|\w+_ld")
 OFFSET = re.compile(r"(?i)\w*(offs|_off$)\w*|off\w?|\w*ofs\w*")
 GROUP_PARAM = "GROUP"
@@ -33,11 +35,17 @@ class Launch(NamedTuple):
     pad: bool
     sure: bool
     """False if the code needs some local size that it does not show."""
+    shapes: dict[str, list[str]]
+    """Of the arrays whose subscripts show them."""
+    rows: dict[str, str]
+    """The size that a stride steps over, where they show that."""
 
     def length(self, name: str) -> str | None:
         """The size that an argument or a macro stands for, by its name."""
         if name in self.sizes:
             return name
+        if name in self.rows or _LANES.fullmatch(name):
+            return self.rows.get(name)
         axis = _axis_named(name)
         if axis is not None and not _SMALL.fullmatch(name) and not STRIDE.fullmatch(name):
             return (*self.dims, "1", "1", "1")[axis]
@@ -59,9 +67,9 @@ def _is_length(name: str) -> bool:
     return bool(named) and not any(form.fullmatch(name) for form in (_SMALL, STRIDE, OFFSET))
 
 
-def _integers(kernel: Kernel) -> list[str]:
+def _integers(kernel: Kernel, *but: re.Pattern[str]) -> list[str]:
     whole = (p.name for p in kernel.parameters if p.kind == VALUE and "int" in str(p.layout)[:4])
-    return [name for name in whole if not OFFSET.fullmatch(name) and not STRIDE.fullmatch(name)]
+    return [name for name in whole if not any(form.fullmatch(name) for form in but)]
 
 
 def _fitted(value: float, varied: Mapping[str, list[tuple[float, float]]]) -> str:
@@ -91,7 +99,7 @@ def _grouped(text: str) -> str:
 
 def launch_of(kernel: Kernel, params: Params, macros: Mapping[str, str]) -> Launch:
     """`macros` are those that have a fixed value."""
-    integers = _integers(kernel)
+    integers = _integers(kernel, OFFSET, STRIDE, _LANES)
     axes, shared = spread_of(kernel, integers)
     spreads = {
         name: [(float(value), spread_of(other, integers).axes) for value, other in builds.items()]
@@ -102,7 +110,25 @@ def launch_of(kernel: Kernel, params: Params, macros: Mapping[str, str]) -> Laun
         varied = {n: [(v, part(a[at])) for v, a in some if a[at:]] for n, some in spreads.items()}
         return _fitted(part(axes[at]), varied)
 
+    strides = [*filter(STRIDE.fullmatch, _integers(kernel))]
+    shapes, rows = shapes_of(kernel, [n for n in integers if not _SMALL.fullmatch(n)], strides)
+    # An id without a guard runs along the row that it indexes.
+    along = {row: name for name, row in rows.items() if name in integers}
+    for at, axis in enumerate(axes):
+        row = along.get(f"get_global_id{at}")
+        if row and axis == Axis() and row not in (other.bound for other in axes):
+            axes[at] = axis._replace(bound=row)
     dims = _dims(kernel, axes, shared, integers)
+    plain = (at for at, axis in enumerate(axes) if axis.covers == 1 and not axis.by_group)
+    known = {f"get_global_id{at}": dims[at] for at in plain if not shared}
+    shapes = {name: [known.get(n, n) for n in shape] for name, shape in shapes.items()}
+    sizes = [*dims, *(n for shape in shapes.values() if shape[1:] for n in shape if n in integers)]
+    shapes = {name: shape for name, shape in shapes.items() if {*shape} <= {*sizes}}
+    rows = {
+        n: size
+        for n, row in rows.items()
+        if n in strides and (size := known.get(row, row)) in sizes
+    }
     covers = [fitted(at, lambda axis: axis.covers) for at in range(len(axes))]
     local = [
         fitted(at, lambda axis: axis.local) if axis.local else "" for at, axis in enumerate(axes)
@@ -130,10 +156,11 @@ def launch_of(kernel: Kernel, params: Params, macros: Mapping[str, str]) -> Laun
             count = length if covers[at] == "1" else f"cdiv({length}, {covers[at]})"
             grid.append(count if local[at] == "1" else f"{count} * {_grouped(local[at])}")
     flat_images = any(p.kind == IMAGE and p.image == "2d" for p in kernel.parameters)
-    extent = {1: 1 << 20, 2: 1024}.get(len(dims), 64 if flat_images else 128)
+    rank = max(len(dims), len({*sizes}) - 1, *map(len, shapes.values()))
+    extent = {1: 1 << 20, 2: 1024}.get(rank, 64 if flat_images else 128)
     guarded = all(axis.guarded or axis.by_group for axis in axes)
     pad = guarded and not all(axis.by_group for axis in axes)
-    return Launch(dict.fromkeys(dims, extent), dims, grid, local, covers, pad, sure)
+    return Launch(dict.fromkeys(sizes, extent), dims, grid, local, covers, pad, sure, shapes, rows)
 
 
 def _dims(kernel: Kernel, axes: list[Axis], shared: str, integers: list[str]) -> list[str]:

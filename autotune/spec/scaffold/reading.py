@@ -1,5 +1,6 @@
 """A source read under guesses for the macros that it needs, and the params that it may have."""
 
+import bisect
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,6 +28,7 @@ _ZERO = re.compile(r"(?i)\w*(leftover|partial|offset|pad|remainder|anchor)\w*")
 _ONE = re.compile(r"(?i)\w*cn|\w*(stride|dilation|batch|channels|multiplier|scale|bytes)\w*")
 _EXTENT = re.compile(r"(?i)[mnk]|(\w+_)?(width|height|depth|rows|cols)")
 _TYPE = re.compile(r"\w*(TYPE|[tT]ype)\w*|\w*[a-z_]T\d?|[A-Z]?T\d?|real")
+_NUMBER = re.compile(r"\(?([1-9]\d*|0)([uUlL]*)\)?")
 _GATE = r"(?<![!\w])defined[\s(]*(\w+)|^ifdef\s+(\w+)|^(?:el)?if\s+(\w+)$"
 
 
@@ -53,6 +55,19 @@ def _free_words(code: str) -> set[str]:
         own = re.match(r"\s*\w+\((.*?)\)", line.found[2]) if line.verb == "define" else None
         words |= words_in(line.found[2]) - words_in(own[1] if own else "")
     return words - {*re.findall(r"(\w+)\s*=(?!=)", code)}
+
+
+def _oddness(facts: Facts) -> tuple[int, bool]:
+    """Least for single precision, which every device has."""
+    macros, types = " ".join(facts.defined.values()), str(facts.types)
+    others = re.findall(r"\b(double|half)", macros) + re.findall("float(64|16)", types)
+    return len(others), "float" not in macros + types
+
+
+def suffix_of(name: str, facts: Facts) -> str:
+    """Of the integer that the source defines a macro as, such as the u of 4u."""
+    number = _NUMBER.fullmatch(facts.defined.get(name, ""))
+    return number[2] if number else ""
 
 
 class Reader:
@@ -86,6 +101,9 @@ class Reader:
             mend = suggest(wanted or "", filter(None, {**facts.kernels, **hidden}))
             raise SpecError(f"{self._where}: say which kernel to tune with --kernel; {mend}")
         for _ in range(_MAX_GUESSES):
+            if branch := self._declaring(facts, values):
+                facts = self.facts(values := values | branch)
+                continue
             if not (needed := next(self._needed(facts, values), None)):
                 break
             name, tries = needed[0], []
@@ -94,12 +112,46 @@ class Reader:
                 if not tries[-1][0].errors:
                     break
             facts, values[name] = min(tries, key=lambda pair: self._badness(pair[0]))
+        if facts.errors and (switch := self._mending(facts, values)):
+            facts = self.facts(values := values | switch)
         if facts.errors:  # one error makes more, in which variables look like missing macros
             values = {n: v for n, v in values.items() if n in given or not n.islower()}
         name = entry_point(facts, wanted, self._where).name
         guessed = tuple(name for name in values if name not in given and name not in LOCALS)
         facts = self.facts(values, name)
         return Reading(facts.kernels[name], facts, values, guessed)
+
+    def _tests_at(self, offset: int) -> list[str]:
+        """Those of the branches that this place is in."""
+        at = bisect.bisect_left(self._lines, offset, key=lambda line: line.found.end())
+        return [chain[-1] for chain in self._lines[at - 1].tests] if at else []
+
+    def _declaring(self, facts: Facts, values: Mapping[str, str]) -> dict[str, str]:
+        """The macros that open a branch in which a missing name is declared."""
+        for name in facts.undefined:
+            sites = rf"#\s*define\s+{name}\b|\btypedef\b[^;#]*\b{name}\s*;"
+            tries = []
+            for site in re.finditer(sites, self.code):
+                opening = _opening(self._tests_at(site.start() + 1))
+                branch = {
+                    n: v or "1" for n, v in opening.items() if self._is_unset(n, facts, values)
+                }
+                tries += [branch] * (bool(branch) and branch not in tries)
+            read = [(self.facts({**values, **branch}), branch) for branch in tries[:_MAX_PARAMS]]
+            if found := [pair for pair in read if name not in pair[0].undefined]:
+                return min(found, key=lambda pair: (self._badness(pair[0]), _oddness(pair[0])))[1]
+        return {}
+
+    def _mending(self, facts: Facts, values: Mapping[str, str]) -> dict[str, str]:
+        """One tested name with which it compiles."""
+        names = [name for name in sorted(facts.tested) if self._is_unset(name, facts, values)]
+        tries = [{name: value} for name in names for value in self._cases(name) or ["1"]]
+        read = [(self.facts({**values, **switch}), switch) for switch in tries[:_MAX_PARAMS]]
+        found = [p for p in read if not p[0].errors and p[0].kernels.keys() >= facts.kernels.keys()]
+        return min(found, key=lambda pair: _oddness(pair[0]))[1] if found else {}
+
+    def _is_unset(self, name: str, facts: Facts, values: Mapping[str, str]) -> bool:
+        return not (name in values or name in facts.defined or OF_THE_DEVICE.fullmatch(name))
 
     def _badness(self, facts: Facts) -> int:
         """A guess may bring out the names that are missing behind it, which is no fault of its own."""
@@ -110,12 +162,10 @@ class Reader:
     def gates(self) -> dict[str, dict[str, str]]:
         """For each kernel that the text names, in any branch, what must be defined to reach it."""
         found: dict[str, dict[str, str]] = {}
-        marks = [(line.found.end(), line.tests) for line in self._lines]
         named = r"\b(?:__)?kernel\b[^;{}]{0,400}?\bvoid\s+(\w+)\s*\(([^()]*\)\s*\()?"
         for kernel in re.finditer(named, self.code):
-            chains = next((tests for end, tests in reversed(marks) if end < kernel.start(1)), [])
             found.setdefault(
-                "" if kernel[2] else kernel[1], _opening(chain[-1] for chain in chains)
+                "" if kernel[2] else kernel[1], _opening(self._tests_at(kernel.start(1)))
             )
         return found
 
@@ -180,7 +230,9 @@ class Reader:
         for name, first, others in list(self._candidates(reading))[:_MAX_PARAMS]:
             builds = {first: kernel}
             for value in (value for value in others if value != first):
-                facts = self.facts(reading.values | {name: value}, kernel.name)
+                facts = self.facts(
+                    reading.values | {name: value + suffix_of(name, reading.facts)}, kernel.name
+                )
                 other = facts.kernels.get(kernel.name)
                 if (
                     other
@@ -188,7 +240,8 @@ class Reader:
                     and _alike(other, kernel)
                 ):
                     builds[value] = other
-            if reading.facts.errors or any(other.code != kernel.code for other in builds.values()):
+            changes = any(other.code != kernel.code for other in builds.values())
+            if changes or (reading.facts.errors and len(builds) > 1):
                 found[name] = builds
         return found
 
@@ -196,7 +249,13 @@ class Reader:
         kernel, facts, values, guessed = reading
         lines = [line for line in self._lines if line.verb == "define"]
         defaults = [line.name for line in lines if line.is_a_default]
-        numbers = {n: v for n, v in (facts.defined | values).items() if v.isdecimal()}
+        matches = {n: _NUMBER.fullmatch(v) for n, v in (facts.defined | values).items()}
+        # An option can keep a number's suffix, but only a default gives way to an option.
+        numbers = {
+            n: m[1]
+            for n, m in matches.items()
+            if m and (not m[2] or (n in defaults and n not in values))
+        }
         loose = [n for n in guessed if n in numbers and not is_fixed(n) and not is_tile(n)]
         tested = sorted(facts.tested - numbers.keys() - self._defined - values.keys())
         for name in dict.fromkeys([*defaults, *numbers, *tested]):
@@ -246,7 +305,7 @@ def _alike(one: Kernel, other: Kernel) -> bool:
 
     def signature(kernel: Kernel) -> object:
         types = (
-            p.layout and (dtype_of(p.layout).base if p.space else p.layout)
+            str(p.layout and (dtype_of(p.layout).base if p.space else p.layout))
             for p in kernel.parameters
         )
         return [

@@ -18,7 +18,7 @@ from autotune.spec.model import LOCALS
 from autotune.spec.read import UNFILLED
 from autotune.spec.scaffold.arguments import Arguments
 from autotune.spec.scaffold.launch import GROUP_PARAM, Launch, Params, launch_of
-from autotune.spec.scaffold.reading import Reader, Reading, is_extent
+from autotune.spec.scaffold.reading import Reader, Reading, is_extent, suffix_of
 
 _MAX_NAMED = 12
 
@@ -60,6 +60,13 @@ def scaffold(
     notes = _notes(reading, params, launch, lengths)
     options = [f"-I{os.path.relpath(folder, last.parent)}" for folder in folders]
     options += [_define(name, value) for name, value in fixed.items() if name not in lengths]
+    # As a plain number it would have another type, and the code another meaning.
+    typed = {name: suffix for name in params if (suffix := suffix_of(name, reading.facts))}
+    options += [f"-D{name}=({name}_VALUE+0{suffix})" for name, suffix in typed.items()]
+
+    def renamed(line: str) -> str:
+        return re.sub(r"\w+", lambda word: word[0] + "_VALUE" * (word[0] in typed), line)
+
     paths = [json.dumps(os.path.relpath(file, last.parent)) for file in files]
     lines = [
         f"# The spec of {reading.kernel.name}. `autotune schema` prints a JSON Schema for your editor.",
@@ -73,9 +80,9 @@ def scaffold(
             ["defines: {" + ", ".join(f"{n}: {v}" for n, v in lengths.items()) + "}"]
             * bool(lengths)
         ),
-        *_launch_lines(launch, params),
+        *map(renamed, _launch_lines(launch, params, bool(reading.kernel.required_size))),
         "args:  # TODO: check each role (in, out, inout) and shape",
-        *map(arguments.line, reading.kernel.parameters),
+        *map(renamed, map(arguments.line, reading.kernel.parameters)),
     ]
     roles = {p.name: arguments.role(p) for p in reading.kernel.parameters}
     try:
@@ -102,11 +109,13 @@ def _listed(items: Sequence[str]) -> str:
     return f"[{', '.join(json.dumps(item) if ',' in item and item[0] != chr(34) else item for item in items)}]"
 
 
-def _launch_lines(launch: Launch, params: Params) -> list[str]:
+def _launch_lines(launch: Launch, params: Params, required: bool) -> list[str]:
     values = {name: [*builds] for name, builds in params.items()}
     if (count := launch.local_size.count(GROUP_PARAM)) and GROUP_PARAM not in values:
         values[GROUP_PARAM] = ["64", "16", "32", "128", "256"] if count == 1 else ["8", "4", "16"]
-    doubt = "" if launch.sure else "  # TODO: the code does not show the local size that it needs"
+    doubt = "" if required else "  # TODO: a guess; is it what the kernel's host code passes?"
+    if not launch.sure:
+        doubt = "  # TODO: the code does not show the local size that it needs"
     return [
         "sizes:  # TODO: the problem sizes to tune",
         f"  - {{{', '.join(f'{name}: {extent}' for name, extent in launch.sizes.items())}}}",
