@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from enum import StrEnum
@@ -16,7 +16,7 @@ from autotune.backend import launchers
 from autotune.backend.link import Link
 from autotune.backend.protocol import Item, ListDevices, Open, Reply, Request, Task
 from autotune.backend.relay import adb
-from autotune.clock import Expired
+from autotune.clock import Clock, Expired
 from autotune.errors import DeviceError, Interrupted
 from autotune.model.device import Device, Kind
 from autotune.model.failure import Failure
@@ -49,12 +49,17 @@ class Deadlines(NamedTuple):
     open: float = 120.0
 
 
+class LinkDown(DeviceError):
+    """And there is no more time to wait for it."""
+
+
 class Connection(AbstractContextManager["Connection"]):
     """To one device. No worker outlives its `with` block."""
 
     def __init__(self, link: Link, index: int = 0, device: Device | None = None) -> None:
         self._link, self.index, self.device = link, index, device or Device()
         self.remote, self.machine = link.remote, link.machine
+        self._routing = threading.RLock()
         self._aborted, self._sources = threading.Event(), dict[str, Item]()
         self.builds: set[str] = set()
         """Those that need no builder again, whatever the size."""
@@ -72,9 +77,26 @@ class Connection(AbstractContextManager["Connection"]):
         most = _MAX_RELAYED_BUILDERS if self.machine.relayed else _MAX_BUILDERS
         return max(1, min(spare, self.machine.memory // _BUILDER_BYTES, most))
 
-    def sense(self) -> Reading | None:
-        """How hot it is now. None unless it is behind a relay."""
-        return self.result(self._link.sense()) if self.machine.relayed else None
+    @property
+    def lost_at(self) -> float | None:
+        """Since when the link to its board or phone is down, by `time.monotonic`."""
+        return self._link.lost_at if self.remote else None
+
+    @property
+    def reading(self) -> Reading:
+        """The latest."""
+        readings = self._link.readings if self.machine.relayed else ()
+        return readings[-1][1] if readings else Reading()
+
+    def sense(self, expired: Expired | None = None) -> Reading | None:
+        """How hot it is now, or was last if it is too slow to say. None unless behind a relay."""
+        with self._routing:
+            self._fail_over()
+            if not self.machine.relayed:
+                return None
+            future = self._link.sense()
+        self.wait([future], until=lambda: self._fail_over() or bool(expired and expired()))
+        return future.result() if future.done() else self.reading
 
     def heat_since(self, began: float) -> Heat | None:
         """`began` is by `time.monotonic`."""
@@ -84,9 +106,19 @@ class Connection(AbstractContextManager["Connection"]):
         since = [(max(0.0, at - began), reading) for at, reading in readings[first:]]
         return Heat.of(since, time.monotonic() - began)
 
-    def begin(self, hints: Mapping[str, str], timeout: float | None = None) -> None:
-        """For a new spec: its context hints, and the deadline of a launch if the user gave one."""
+    def begin(
+        self,
+        hints: Mapping[str, str],
+        timeout: float | None = None,
+        clock: Clock | None = None,
+        twins: Sequence[Connection] = (),
+    ) -> None:
+        """For a new spec: its context hints, and the deadline of a launch if the user gave one.
+
+        If the link is lost, one of `twins` takes its place. Else it is waited for while `clock` runs.
+        """
         self._hints, self._timeout = dict(hints), timeout
+        self._clock, self._twins = clock or Clock(), twins
         self._deadlines = Deadlines(timeout or Deadlines().launch)
 
     def expect(self, launch_s: float, build_s: float) -> None:
@@ -118,22 +150,50 @@ class Connection(AbstractContextManager["Connection"]):
             "width": self.builders if pool is Pool.BUILD else 1,
             "env": self._environments.get(pool, {}),
             "times": pool is Pool.RUN,
-            "device": self.index,
             "hints": self._hints,
             "deadlines": self._deadlines._replace(**deadlines)._asdict(),
             "data": data and data.key,
             "needs": [item.key for item in items] + binaries,
         }
-        return self._link.request(request, header, items)
+        with self._routing:
+            self._fail_over()
+            return self._link.request(request, header | {"device": self.index}, items)
 
-    def wait(self, futures: Collection[Future[Any]], expired: Expired | None = None) -> None:
-        """Until one of them is done."""
-        while not wait(futures, 0.1, FIRST_COMPLETED).done:
+    def _fail_over(self) -> bool:
+        """Trade a lost link for a twin's. Says whether it did."""
+        if not self.lost_at:
+            return False
+        with self._routing:
+            twin = next((twin for twin in self._twins if not twin.lost_at), None)
+            if not (twin and self.lost_at):
+                return False
+            self._link.hand_over(twin._link, twin.index)
+            ours, theirs = vars(self), vars(twin)
+            for name in ("_link", "index", "remote", "machine", "builds"):
+                ours[name], theirs[name] = theirs[name], ours[name]
+            return True
+
+    def wait(
+        self,
+        futures: Collection[Future[Any]],
+        expired: Expired | None = None,
+        until: Callable[[], bool] = bool,
+    ) -> None:
+        """Until one of them is done, or `until` says so."""
+        while not (wait(futures, 0.1, FIRST_COMPLETED).done or until()):
             if self._aborted.is_set() or (expired and expired()):
                 raise Interrupted
+            over = self._clock.interrupted() or self._clock.left() <= 0
+            if over and self.lost_at and not self._fail_over():
+                why = "Ctrl-C" if self._clock.interrupted() else "the time limit"
+                raise LinkDown(
+                    f"{self.remote}: the link was still down at {why}, so no winner could be "
+                    "checked. Connect it and run this again; finished trials are kept"
+                )
 
     def result(self, future: Future[Reply], expired: Expired | None = None) -> Reply:
-        self.wait([future], expired)
+        while not future.done():
+            self.wait([future], expired, self._fail_over)
         return future.result()
 
     def call(
@@ -253,12 +313,15 @@ def connect_all(
     """To each device on each board, or on this machine."""
     found: dict[tuple[str | None, int], Connection] = {}
     places: Collection[str | None] = dict.fromkeys(remotes) or [None]
+    boards = any(not remote.startswith(adb.SCHEME) for remote in remotes)
     with ExitStack() as stack:
         for remote, wanted in itertools.product(places, devices or [None]):
+            own = python
             if remote and remote.startswith(adb.SCHEME):  # one phone may be named in two ways
-                remote = launchers.to(remote).remote
+                own = "python3" if boards else python
+                remote = launchers.to(remote, own).remote
             taken = [index for place, index in found if place == remote]
-            connection = stack.enter_context(connect(wanted, remote, python, taken))
+            connection = stack.enter_context(connect(wanted, remote, own, taken))
             found.setdefault((remote, connection.index), connection)
         yield list(found.values())
 

@@ -12,6 +12,7 @@ from typing import IO, NamedTuple
 from autotune import paths
 from autotune.backend.relay import adb
 from autotune.errors import SpecError
+from autotune.model.thermal import accepted_status
 
 _IGNORING_CTRL_C = ("/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh")
 _ONE_THREAD = "import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'"  # the agent forks
@@ -61,7 +62,11 @@ class Launcher(NamedTuple):
 
 
 def to(remote: str | None, python: str = "python3") -> Launcher:
+    if remote:
+        accepted_status()  # a wrong one is refused before anything starts
     if remote and remote.startswith(adb.SCHEME):  # named for good, so no other can take its place
+        if python != "python3":
+            raise SpecError("--remote-python: a phone runs no Python; leave it out with adb://")
         serial = adb.ready(remote.removeprefix(adb.SCHEME))
         return to(None)._replace(remote=adb.SCHEME + serial, relay_by=())
     if remote:

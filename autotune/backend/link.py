@@ -27,6 +27,7 @@ RECONNECT_S = 600.0
 _SSH_FAILED = 255
 _NEEDS = "must work, and a Python that --remote-python names must have numpy and pyopencl"
 log = logging.getLogger("autotune")
+_ids = itertools.count()
 
 
 class Sense(Request[Reading]):
@@ -39,17 +40,20 @@ class _Pending:
     header: Header
     items: Sequence[Item]
     future: Future[Any] = field(default_factory=Future)
+    sent: bool = False
     suspected: bool = False
 
 
 class Link:
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self.remote = launcher, launcher.remote
-        self._ids = itertools.count()
         self._pending: dict[int, _Pending] = {}
         self._sending = threading.Lock()
         self._closed = threading.Event()
         self._broken: Exception | None = None
+        self._sent: set[str] = set()
+        self.lost_at: float | None = None
+        """Since when it is down. Meanwhile requests are kept, and no caller is blocked."""
         self.readings: list[tuple[float, Reading]] = []
         """Each change in a phone's temperature, with its time."""
         try:
@@ -63,13 +67,14 @@ class Link:
         self._reader.start()
 
     def _connect(self) -> None:
-        self._sent: set[str] = set()
         with tempfile.TemporaryFile() as errors:
             self._process = process = self._launcher.start(errors)
             assert process.stdin and process.stdout
             self._out, self._in = process.stdin, process.stdout
             wire.widen(self._out.fileno()), wire.widen(self._in.fileno())
             try:
+                if self._closed.is_set():
+                    process.kill()
                 wire.write(self._out.fileno(), memoryview(self._launcher.script))
                 if not wire.skip_to(self._in, wire.GREETING):
                     raise EOFError
@@ -99,20 +104,34 @@ class Link:
 
     def request(self, request: Request[Any], route: Header, items: Sequence[Item]) -> Future[Any]:
         """Send a request, after those of its items that the agent lacks."""
-        header = {"id": next(self._ids), "op": type(request).__name__, "request": vars(request)}
+        header = {"id": next(_ids), "op": type(request).__name__, "request": vars(request)}
         pending = _Pending(request, header | route, items)
-        with self._sending:  # held while a lost link is waited out
+        with self._sending:
             if self._broken or self._closed.is_set():
                 raise self._broken or DeviceError("the link is closed")
-            self._pending[pending.header["id"]] = pending
-            self._send(pending.header, items)
+            self._post(pending)
         return pending.future
+
+    def _post(self, pending: _Pending) -> None:
+        self._pending[pending.header["id"]], pending.sent = pending, not self.lost_at
+        self._send(pending.header, pending.items)
+
+    def hand_over(self, other: Link, device: int) -> None:
+        """Have an identical device answer the requests of this link, which is down."""
+        with self._sending:
+            orphans = self._take_unblamed(rebooted=False)
+        with other._sending:
+            for pending in orphans:
+                pending.header["device"] = device
+                other._post(pending)
 
     def sense(self) -> Future[Reading]:
         """A new reading, from behind a relay."""
         return self.request(Sense(), {"op": Op.SENSE, "pool": "", "width": 0, "needs": []}, ())
 
     def _send(self, header: Header, items: Sequence[Item] = ()) -> None:
+        if self.lost_at:
+            return
         with suppress(OSError, ValueError):  # the reader will notice too, and send it again
             for item in items:
                 if item.key not in self._sent:
@@ -144,8 +163,9 @@ class Link:
                     if not self._closed.is_set():
                         self._process.kill()  # which frees a thread that is stuck in sending
                     with self._sending:
+                        self.lost_at = time.monotonic()
                         self._hang_up()
-                        self._reconnect()
+                    self._reconnect()
         except (DeviceError, InternalError) as error:
             with self._sending:
                 self._broken = error
@@ -181,7 +201,8 @@ class Link:
     def _reconnect(self) -> None:
         boot, give_up = self.machine.boot, time.monotonic() + RECONNECT_S * bool(self.remote)
         if self.remote and not self._closed.is_set():
-            log.warning("%s: the link dropped; waiting for it to come back", self.remote)
+            limit = f"for up to {RECONNECT_S / 60:.0f} minutes, or until --time or Ctrl-C"
+            log.warning("%s: the link dropped; waiting for it %s", self.remote, limit)
         while not self._closed.is_set():
             try:
                 self._connect()
@@ -190,30 +211,36 @@ class Link:
                     raise
                 self._closed.wait(1.0)
             else:
-                self._resend(rebooted=self.machine.boot != boot)
+                if self.remote:
+                    log.warning("%s: the link is back", self.remote)
+                with self._sending:
+                    self.lost_at, self._sent = None, set()
+                    for pending in self._take_unblamed(rebooted=self.machine.boot != boot):
+                        self._post(pending)
                 return
 
-    def _resend(self, rebooted: bool) -> None:
+    def _take_unblamed(self, rebooted: bool) -> list[_Pending]:
         """What was running is blamed for a reboot or a second dropped link. The rest goes on."""
-        running = Counter[str]()
-        for number, pending in sorted(self._pending.items()):
+        running, rest = Counter[str](), []
+        for pending in map(self._pending.pop, sorted(self._pending)):
             running[pool := pending.header["pool"]] += 1
-            if running[pool] <= pending.header["width"]:
+            if pending.sent and running[pool] <= pending.header["width"]:
                 if pending.suspected or (rebooted and isinstance(pending.request, Check)):
-                    del self._pending[number]
                     what = "the machine rebooted" if rebooted else "the link dropped twice"
                     pending.future.set_exception(Failure(Status.CRASH, f"{what} while this ran"))
                     continue
                 pending.suspected = True
-            self._send(pending.header, pending.items)
+            rest.append(pending)
+        return rest
 
     def close(self) -> None:
-        """Returns once the agent has killed its workers."""
+        """Returns once the agent has killed its workers. A board's does so when ssh ends, too."""
         self._closed.set()
-        if self._sending.acquire(timeout=5):
+        patience = 3 if self.remote and not self.machine.relayed else 15
+        if not self.lost_at and self._sending.acquire(timeout=patience / 3):
             self._send({"op": Op.QUIT})
             self._sending.release()
-            self._reader.join(15)
+            self._reader.join(patience)
         if self._reader.is_alive():
             self._process.kill()
             self._reader.join(1)

@@ -15,7 +15,8 @@
  * -ffast-math: it relies on NaN.
  *
  * A program that loads OpenCL with dlopen says how it finds a function, before it includes this. It then
- * needs neither -lOpenCL nor OpenCL's headers; if it uses those, it includes them first.
+ * needs neither -lOpenCL nor OpenCL's headers; if it uses those, it includes them first. If this gives
+ * NULL, a function returns -1.
  *
  *   #define AUTOTUNE_OPENCL(name) dlsym(library, #name)
  *
@@ -127,6 +128,7 @@ static inline const char *autotuner_standard(cl_device_id id, const char *versio
     return "";
 }
 
+/* NULL if the program has not found OpenCL's functions. */
 static inline const autotuner_device *autotuner_describe(cl_device_id id, autotuner_device *d) {
     char text[1024] = "", version[1024] = "", extensions[16384] = "";
     struct _cl_platform_id *platform = NULL;
@@ -134,6 +136,11 @@ static inline const autotuner_device *autotuner_describe(cl_device_id id, autotu
     cl_uint units = 0, width = 0;
     size_t group = 0, items[16] = {0};
     int i;
+#ifdef AUTOTUNE_OPENCL
+    uintptr_t of_device = (uintptr_t)(AUTOTUNE_OPENCL(clGetDeviceInfo));
+    uintptr_t of_platform = (uintptr_t)(AUTOTUNE_OPENCL(clGetPlatformInfo));
+    if (!of_device || !of_platform) return NULL;
+#endif
 #define AUTOTUNE_ASK(what, into) AUTOTUNE_DEVICE_INFO(id, what, sizeof into, &into, NULL)
     AUTOTUNE_ASK(autotuner_PLATFORM, platform);
     AUTOTUNE_ASK(autotuner_TYPE, type);

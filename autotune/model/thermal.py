@@ -7,10 +7,21 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from autotune.errors import DeviceError, SpecError
+
 STATUSES = "none", "light", "moderate", "severe", "critical", "emergency", "shutdown"
 """Android's degrees of throttling."""
 ACCEPTED = "AUTOTUNE_THERMAL_STATUS"
 _HOT_BATTERY_C = 43.0
+
+
+def accepted_status() -> int:
+    """The highest that the user takes for cool."""
+    text = os.environ.get(ACCEPTED, "").strip() or "0"
+    for number, name in enumerate(STATUSES):
+        if text.lower() in (name, str(number)):
+            return number
+    raise SpecError(f"{ACCEPTED}: {text!r} is no status; use 0 to 6, or {', '.join(STATUSES)}")
 
 
 class Reading(NamedTuple):
@@ -24,11 +35,18 @@ class Reading(NamedTuple):
 
     @property
     def throttled(self) -> bool:
-        accepted = int(text) if (text := os.environ.get(ACCEPTED, "")).isdecimal() else 0
+        accepted = accepted_status()
         if self.status is not None and self.status > accepted:
             return True
         hot = self.status is None and (self.battery_c or 0) >= _HOT_BATTERY_C
         return (self.capped or hot) and not accepted
+
+    def too_hot(self, remote: str | None) -> DeviceError:
+        return DeviceError(
+            f"{remote} is too hot to compare configs on ({self}). Let it cool and run this again; "
+            "finished trials are kept. To accept this much throttling, set "
+            f"{ACCEPTED}={STATUSES[self.status or 1]}"
+        )
 
     def __str__(self) -> str:
         parts = (

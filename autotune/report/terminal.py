@@ -117,7 +117,8 @@ def summary(result: Result) -> str:
             ("other sizes", "the same config" if result.lend == result.best.config else lend),
         ]
     else:
-        rows.append(("best", "none: no config was correct"))
+        why = "no config was correct" if result.trials else "stopped before any config was tried"
+        rows.append(("best", f"none: {why}"))
     earlier = f" ({result.resumed} from earlier runs)" * bool(result.resumed)
     rows += [
         ("trials", f"{len(result.trials)}{earlier} in {result.seconds:.1f} s; {result.stopped}"),

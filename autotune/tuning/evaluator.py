@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -31,6 +32,8 @@ class _Order:
     bench_ms: float = 0.0
     since: float = 0.0
     repeated: bool = False
+    suspected: bool = False
+    """Whether a link was lost while it ran."""
 
 
 class _Lane:
@@ -53,6 +56,27 @@ class _Lane:
     def futures(self) -> list[Future[Any]]:
         building: list[Future[Any]] = [future for future, _ in self.building.values()]
         return building + [future for future, _ in islice(self.running, 1)]
+
+    def cancel(self) -> list[_Order]:
+        """Gives back all that is not done."""
+        if self.building:
+            self.connection.cancel(Pool.BUILD)
+        if self.running:
+            self.connection.cancel(Pool.RUN)
+        orders = [*(order for _, order in self.running), *self.ready]
+        orders += [order for _, own in self.building.values() for order in own] + self.waiting
+        self.waiting, self.building, self.ready, self.running = [], {}, deque(), deque()
+        return orders
+
+    def give_up(self) -> list[_Order]:
+        """Its link is lost. A config that takes down one device after another must not go round."""
+        if self.running:
+            if (first := self.running[0][1]).suspected:
+                self.running.popleft()
+                message = "the link dropped twice while this ran"
+                self._finish(first, Trial(first.config, Status.CRASH, message=message))
+            first.suspected = True
+        return self.cancel()
 
     def advance(self) -> None:
         for key in [key for key, (future, _) in self.building.items() if future.done()]:
@@ -197,36 +221,57 @@ class DeviceEvaluator:
             task = self.problem.task(config)
             for lane in self._lanes[1:]:  # each connection keeps the sources of its own tasks
                 lane.connection.task(self.problem.planner.spec.source, task.plan)
-            lane = min(self._lanes, key=lambda lane: _cost(lane, task))
-            lane.waiting.append(_Order(config, task))
+            self._assign(_Order(config, task))
+        self._advance()
+
+    def _assign(self, order: _Order) -> None:
+        min(self._lanes, key=lambda lane: _cost(lane, order.task)).waiting.append(order)
+
+    def _stranded(self) -> list[_Lane]:
+        """Those that have work and no link, if another has one."""
+        lost = [lane for lane in self._lanes if lane.connection.lost_at]
+        return [lane for lane in lost if lane.load and len(lost) < len(self._lanes)]
+
+    def _advance(self) -> None:
+        for lane in self._stranded():
+            for order in lane.give_up():
+                self._assign(order)
         for lane in self._lanes:
             lane.advance()
+
+    def refuse_heat(self) -> None:
+        """Raises if a trial waits for a phone to cool."""
+        for connection in (lane.connection for lane in self._lanes if lane.running):
+            if connection.reading.throttled:
+                raise connection.reading.too_hot(connection.remote)
 
     def collect(self) -> list[Trial]:
         while True:
             done: list[Trial] = []
+            self._advance()
             for lane in self._lanes:
-                lane.advance()
                 # A CPU's trials are held back to the end of their batch, to keep the search still.
                 if not (lane.connection.device.is_cpu and lane.load):
                     done, lane.done = done + lane.done, []
             futures = [future for lane in self._lanes for future in lane.futures()]
             if done or not futures:
                 return done
-            self._lanes[0].connection.wait(futures, self._stop)
+            waiter = min((lane.connection for lane in self._lanes), key=lambda c: bool(c.lost_at))
+            waiter.wait(futures, self._stop, lambda: bool(self._stranded()))
 
     def abandon(self) -> None:
         """Drop whatever is in flight."""
         for lane in self._lanes:
-            if lane.building:
-                lane.connection.cancel(Pool.BUILD)
-            if lane.running:
-                lane.connection.cancel(Pool.RUN)
+            lane.cancel()
         self._lanes = [_Lane(lane.connection, self) for lane in self._lanes]
 
 
-def _cost(lane: _Lane, task: Task) -> tuple[bool, int]:
-    """A GPU that has the build, or is making it, is the cheapest; else the least busy device."""
+def _cost(lane: _Lane, task: Task) -> tuple[float, bool, bool, int]:
+    """A GPU that has the build, or is making it, is the cheapest; else the least busy device.
+
+    A hot one comes after those, and last one without a link, the more so the longer it is lost.
+    """
     known = any(task.build in builds for builds in (lane.connection.builds, lane.building))
     known = known or any(order.task.build == task.build for order in lane.waiting)
-    return lane.connection.device.is_cpu or not known, lane.load
+    lost, hot = -(lane.connection.lost_at or math.inf), lane.connection.reading.throttled
+    return lost, hot, lane.connection.device.is_cpu or not known, lane.load

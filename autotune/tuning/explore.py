@@ -68,8 +68,12 @@ class Exploration:
             self._evaluator.learn(trial)
 
     def _must_stop(self) -> bool:
-        """Whether to give up the trials in flight. The first ones always get their time."""
-        return self._clock.interrupted() or (self._searching and self._clock.left() < 0)
+        """Whether to give up the trials in flight. The first ones get their time, but no pause."""
+        if self._clock.interrupted():
+            return True
+        if (late := self._clock.left() < 0) and not self._searching:
+            self._evaluator.refuse_heat()
+        return late and self._searching
 
     def _allows(self, config: Config) -> bool:
         planner, size = self._problem.planner, self._problem.size

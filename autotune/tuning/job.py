@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
-from autotune.backend.connection import Connection, Pool
+from autotune.backend.connection import Connection, LinkDown, Pool
 from autotune.backend.protocol import Build, MeasureOverhead, Open
 from autotune.clock import Clock
 from autotune.db import find
@@ -70,8 +70,9 @@ class Prepared(NamedTuple):
 def run_stages(job: Job) -> Result:
     """Ctrl-C ends the search. The best so far still gets its final and its checks."""
     began, before = time.monotonic(), find.own_records(job.planner, job.roots[:1])
-    for connection in job.connections:
-        connection.begin(job.planner.spec.hints, job.settings.timeout)
+    for at, connection in enumerate(job.connections):
+        twins = () if at else job.connections[1:]  # all but the search runs on the first
+        connection.begin(job.planner.spec.hints, job.settings.timeout, job.clock, twins)
     with open_setup(job.connections[0], job.planner, job.clock) as setup:
         prepared = prepare(job)
         result, found = attempt(job, prepared, setup)
@@ -94,7 +95,8 @@ def prepare(job: Job) -> Prepared:
     lint(first, planner, size, default)
     parts = parts_of(planner, size, default, job.settings)
     job.tell("computing the reference", [], None)
-    for gpu in (each for each in job.connections if not (each.device.is_cpu or each.builds)):
+    linked = (each for each in job.connections if not each.lost_at)
+    for gpu in (each for each in linked if not (each.device.is_cpu or each.builds)):
         for _ in range(max(len(part.space.one_per_build(gpu.builders)) for part in parts)):
             gpu.submit(Open(), pool=Pool.BUILD)
     if not first.device.is_cpu:
@@ -197,7 +199,7 @@ def pose(job: Job, setup: Setup, default: Config) -> Iterator[Examiner]:
 def _measured(result: Result, problem: Problem, winner: Winner, loan: Loan) -> Result:
     outcome = winner.outcome
     gbs, gflops = problem.planner.rates(problem.size, outcome.config, outcome.time_ms)
-    with suppress(Failure):
+    with suppress(Failure, LinkDown):
         request = MeasureOverhead(problem.task(outcome.config), 9 if outcome.time_ms < 20 else 1)
         overhead = problem.setup.connection.call(request, problem.item)
         result = replace(result, overhead_ms=overhead.overhead_ms, timer=overhead.timer)

@@ -15,7 +15,6 @@ from autotune.backend.connection import Pool
 from autotune.errors import DeviceError
 from autotune.model.failure import Failure
 from autotune.model.measurement import Outcome
-from autotune.model.thermal import ACCEPTED
 from autotune.model.trial import Config, Trial, key_of
 from autotune.tuning.families import Families
 from autotune.tuning.final import Rounds, duel, rank
@@ -29,8 +28,10 @@ _FINALS = 4
 """How often a final is held while it fails and no config can be shown to be the cause."""
 _MODEST_GAIN = 1.25
 """Where a build lies in memory can be worth 10%, so a gain below this must recur in a new worker."""
-COOLING_S = 60.0, 600.0
-"""The least and the most that a final waits for a phone. Within these, `--time` decides."""
+COOLING_S = 600.0
+"""The most that a final waits for a phone, unless `--time` ends first."""
+_READING_S = 1.0
+"""What a phone gets to tell its state once the time is up. After that, its last word counts."""
 _seeds = itertools.count()
 
 
@@ -58,16 +59,18 @@ def timer_for(problem: Problem, even_if_hot: bool = False) -> Rounds:
         return list(map(list, connection.call(request, problem.item)))
 
     def when_cool(configs: Sequence[Config], count: int) -> list[list[float]]:
-        expired, samples = clock.allow(*COOLING_S), None
-        while (reading := connection.sense()) and (reading.throttled or samples is None):
-            if reading.throttled and (expired() or clock.interrupted()):
-                raise DeviceError(
-                    f"{connection.remote} is too hot to compare configs on ({reading}). Let it cool "
-                    "and run this again; finished trials are kept. To accept light throttling, set "
-                    f"{ACCEPTED}=1"
-                )
-            time.sleep(reading.throttled)
-            samples = None if reading.throttled else rounds(configs, count)
+        expired, samples, sampled_on = clock.allow(0, COOLING_S), None, None
+        while reading := connection.sense(clock.allow(_READING_S)):
+            if reading.throttled:
+                if expired() or clock.interrupted():
+                    raise reading.too_hot(connection.remote)
+                samples = None
+                time.sleep(1)
+            elif samples and sampled_on == connection.remote:  # or a twin has taken over
+                break
+            else:
+                sampled_on = connection.remote
+                samples = rounds(configs, count)
         return samples or rounds(configs, count)
 
     return rounds if even_if_hot else when_cool

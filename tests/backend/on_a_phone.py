@@ -163,7 +163,7 @@ def test_a_hot_phone_is_waited_for_and_reported(tmp_path, plug, monkeypatch, cap
     write_page(None, tmp_path / "report.html", lambda device: None)
     assert '<img alt="Heat"' in (tmp_path / "report.html").read_text()
 
-    monkeypatch.setattr(winner, "COOLING_S", (0.0, 0.0))
+    monkeypatch.setattr(winner, "COOLING_S", 0.0)
     with posed(spec, "adb://") as (problem, config):
         problem.check(config)
         connection = problem.setup.connection
@@ -172,8 +172,35 @@ def test_a_hot_phone_is_waited_for_and_reported(tmp_path, plug, monkeypatch, cap
         monkeypatch.setattr(connection, "call", lambda *what: (phone.heat(1), call(*what))[1])
         with pytest.raises(DeviceError, match="too hot"):  # it became so during the samples
             rounds([config], 3)
-        monkeypatch.setenv("AUTOTUNE_THERMAL_STATUS", "1")
+        monkeypatch.setenv("AUTOTUNE_THERMAL_STATUS", "light")
         assert len(rounds([config], 3)[0]) == 3
+
+
+def test_the_time_limit_ends_the_pause_that_a_slow_dumpsys_asks_for(tmp_path, plug):
+    phone, spec = plug(), write_spec(tmp_path, **PLAIN)
+    phone.heat(3)
+    (phone.folder / "dumpsys").write_text(f'#!/bin/sh\nsleep 1; cat {phone.folder}/"$1"')
+    with pytest.raises(DeviceError, match=r"too hot.*STATUS=severe"):
+        autotune.tune(spec, remote="adb://", time=1.5)
+    assert "time_ms" not in journal_of(tmp_path)
+
+
+def test_a_twin_takes_over_from_a_lost_link_until_that_is_back(tmp_path, plug, caplog):
+    one, two = plug(), plug()
+    spec = write_spec(tmp_path, **PLAIN)
+
+    def progress(title, step, trials, best):
+        if step == "searching" and len(trials) == 1:
+            one.unplug()
+        if step == "trying other sizes":  # the other has held the final, and is lost in its turn
+            one.start()
+            wait_until(lambda: "is back" in caplog.text)
+            two.unplug()
+
+    remotes = [one.remote, two.remote]
+    (result,) = autotune.tune(spec, remote=remotes, strategy="exhaustive", progress=progress)
+    assert result.best and len(result.trials) == 2 and not result.failures
+    assert caplog.text.count("up to 10 minutes") == 2
 
 
 def test_two_phones_and_every_command(tmp_path, plug):

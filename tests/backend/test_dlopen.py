@@ -21,6 +21,7 @@ int main(void) {
     autotune_launch launch;
     int (*platforms)(cl_uint, void **, cl_uint *);
     int (*devices)(void *, uint64_t, cl_uint, cl_device_id *, cl_uint *);
+    if (autotune_scale(NULL, 20011, &launch) != -1 || !strstr(launch.error, "not loaded")) return 3;
     opencl = dlopen("libOpenCL.so.1", RTLD_NOW);
     *(void **)&platforms = dlsym(opencl, "clGetPlatformIDs");
     *(void **)&devices = dlsym(opencl, "clGetDeviceIDs");

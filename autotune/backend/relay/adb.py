@@ -11,7 +11,7 @@ from pathlib import Path
 from autotune.errors import DeviceError, SpecError
 
 SCHEME = "adb://"
-_PATIENCE_S, _MAX_LISTED = 30, 50
+_PATIENCE_S, _MAX_LISTED, _ANDROID_7 = 30, 50, 24
 _MENDS = {
     "unauthorized": "has not authorised this computer; unlock it and accept 'Allow USB debugging?'",
     "no permissions": "may not be opened by this user; install the udev rules (on Debian: apt "
@@ -21,13 +21,16 @@ _MENDS = {
 
 
 def program() -> str:
-    sdks = filter(None, map(os.environ.get, ("ANDROID_HOME", "ANDROID_SDK_ROOT")))
-    for folder in (None, *(Path(sdk, "platform-tools") for sdk in sdks)):
+    sdks = {name: os.environ.get(name) for name in ("ANDROID_HOME", "ANDROID_SDK_ROOT")}
+    folders = {name: Path(sdk, "platform-tools") for name, sdk in sdks.items() if sdk}
+    for folder in (None, *folders.values()):
         if found := shutil.which("adb", path=folder):
             return found
+    looked = "".join(f", nor in {folder} (from {name})" for name, folder in folders.items())
+    otherwise = f"correct {' or '.join(folders)}" if folders else "set ANDROID_HOME"
     raise DeviceError(
-        "--remote: there is no adb on PATH; install Android's platform tools (apt install adb, or "
-        "brew install android-platform-tools), or set ANDROID_HOME"
+        f"--remote: there is no adb on PATH{looked}; install Android's platform tools (apt install "
+        f"adb, or brew install android-platform-tools), or {otherwise}"
     )
 
 
@@ -36,7 +39,7 @@ def _run(*words: str) -> str:
     try:
         done = subprocess.run(command, input=b"", capture_output=True, timeout=_PATIENCE_S)
     except subprocess.TimeoutExpired:
-        raise DeviceError(f"`adb {words[0]}` does not answer; {mend}") from None
+        raise DeviceError(f"`adb {' '.join(words)}` does not answer; {mend}") from None
     if done.returncode and words[0] == "devices":
         said = done.stderr[-500:].decode(errors="replace").strip()
         raise DeviceError(f"`adb devices` failed: {said}\n{mend}")
@@ -50,15 +53,16 @@ def _states() -> dict[str, str]:
 
 def ready(serial: str) -> str:
     """The serial number of the phone that is meant, if it can be used. Empty means the only one."""
-    serial = serial or os.environ.get("ANDROID_SERIAL", "")
+    named, serial = serial, serial or os.environ.get("ANDROID_SERIAL", "")
     if not serial.isprintable():
         raise SpecError(f"--remote: {serial!r} is no serial number; see `adb devices`")
     states = _states()
     # adb forgets a phone on the network when its server ends, and is slow to try an offline one.
-    if re.fullmatch(r"[\w\[][\w.:\]-]*:\d+", serial) and states.get(serial, "offline") == "offline":
+    networked, said = re.fullmatch(r"[\w\[][\w.:\]-]*:\d+", serial), ""
+    if networked and states.get(serial, "offline") == "offline":
         if serial in states:
             _run("disconnect", serial)
-        _run("connect", serial)
+        said = _run("connect", serial).strip()[:200]
         states = _states()
     rows = [f"\n  --remote {SCHEME}{name}  ({state})" for name, state in states.items()]
     listed = "".join(rows[:_MAX_LISTED])
@@ -67,12 +71,25 @@ def ready(serial: str) -> str:
     if (serial := serial or next(iter(states), "")) not in states:
         mend = "plug it in with a data cable, and turn on USB debugging in its Developer options"
         which, others = f" '{serial}'" * bool(serial), f"; or use:{listed}" * bool(listed)
+        if networked:
+            which += f" ({said})" * bool(said)
+            mend = "check the address and the port under Wireless debugging, and `adb pair` it once"
+        if serial and not named:
+            which, mend = f"{which}, which ANDROID_SERIAL names", f"unset that, or {mend}"
         raise DeviceError(f"adb sees no phone{which}; {mend}{others}")
     if (state := states[serial]) != "device":
         otherwise = f"is in the state '{state}'; start Android on it, and unlock it"
         mend = _MENDS.get(re.split(r" [(\[]|;", state)[0], otherwise)
         raise DeviceError(f"the phone {serial} {mend}")
     return serial
+
+
+def mend_for_shell(serial: str) -> str:
+    """For a phone that is listed, but gives no shell."""
+    level = _run("-s", serial, "shell", "getprop ro.build.version.sdk").strip()
+    if re.fullmatch(r"[0-9]{1,3}", level) and int(level) < _ANDROID_7:
+        return "It needs Android 7 or later"
+    return f"`adb -s {serial} shell` must work; connect the phone again, and unlock it"
 
 
 def shell(serial: str) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import shlex
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
@@ -25,6 +26,8 @@ from autotune.errors import DeviceError
 from autotune.model.thermal import Reading
 
 _IDLE_S, _SILENCE_S, _START_S = 40, 20.0, 60.0
+_SHUNNED_S = 120.0
+"""For so long, a probe that hung counts as one that does not tell."""
 _END = b"\nautotune facts end\n"
 _ANDROID_DRIVERS = [
     f"{folder}/{{lib}}/{name}"
@@ -41,7 +44,7 @@ for base in /data/local/tmp "$TMPDIR" /tmp; do [ -d "$base" ] && [ -w "$base" ] 
 base="$base/autotune-relay$(readlink /proc/self/ns/pid | tr -dc 0-9)"
 for old in "$base".*.*; do pid=${{old%.*}}
 grep -qs autotune-relay "/proc/${{pid##*.}}/cmdline" || {{ [ -O "$old" ] && rm -rf "$old"; }}; done
-folder=$(mktemp -d "$base.$$.XXXXXX") || exit
+folder=$(mktemp -d "$base.$$.XXXXXX") || {{ echo; echo {_END.decode().strip()}; exit; }}
 trap 'rm -rf "$folder"' EXIT; trap exit TERM
 echo; echo "folder=$folder"; echo "machine=$(uname -m)"
 echo "cores=$(nproc 2>/dev/null || grep -c ^processor /proc/cpuinfo)"
@@ -79,18 +82,23 @@ class Keeper:
     """`ssh` is the command that reaches a board, and empty for a phone."""
 
     def __init__(self, remote: str, ssh: Sequence[str]) -> None:
-        shell = tuple(ssh) or adb.shell(adb.ready(remote.removeprefix(adb.SCHEME)))
+        serial = "" if ssh else adb.ready(remote.removeprefix(adb.SCHEME))
+        shell = tuple(ssh) or adb.shell(serial)
+        self._has_shell, self._shunned = False, dict[str, float]()
         with tempfile.TemporaryFile() as errors:
             self._process = start(shell, f"exec sh -c {shlex.quote(_SCRIPT)}", errors)
             try:
                 self._install(remote, shell)
-            except (LinkLost, OSError):
+            except LinkLost:
                 self.close()
-                need = "a key that needs no prompt" if ssh else "Android 7 or later"
-                raise DeviceError(
-                    f"{remote}: cannot start the relay: {wire.last_words(errors)}\nIt needs {need}, "
-                    "and room in a temporary folder where programs may run"
-                ) from None
+                if self._has_shell:
+                    mend = "It needs room in a temporary folder where programs may run"
+                elif ssh:
+                    mend = f"`ssh {remote}` must work, with a key that needs no prompt"
+                else:
+                    mend = adb.mend_for_shell(serial)
+                said = wire.last_words(errors)
+                raise DeviceError(f"{remote}: cannot start the relay: {said}\n{mend}") from None
             except BaseException:
                 self.close()
                 raise
@@ -99,6 +107,7 @@ class Keeper:
         assert self._process.stdin and self._process.stdout
         with self._within(_START_S):
             facts = wire.skip_to(self._process.stdout, _END).decode(errors="replace")
+        self._has_shell = bool(facts)
 
         def fact(pattern: str) -> str:
             return str(["", *re.findall(f"(?m)^{pattern}$", facts)][-1])
@@ -117,7 +126,9 @@ class Keeper:
         )
         program = relay_for(target).read_bytes()
         with self._within(_START_S):
-            wire.write(self._process.stdin.fileno(), memoryview(b"%d\n" % len(program) + program))
+            with suppress(OSError):  # it has ended, which the session will find
+                sized = b"%d\n" % len(program) + program
+                wire.write(self._process.stdin.fileno(), memoryview(sized))
             self._session = Session(self._process, target, idle_s=_IDLE_S)
 
     @contextmanager
@@ -139,7 +150,11 @@ class Keeper:
                     " ".join(["rm -f", *(f"{folder}/{file_name(k)}*" for k in dropped)])
                 )
             if sense:
-                return sensors.parse(self._session.shell(sensors.ALL))
+                now = time.monotonic()
+                probes = [name for name in sensors.PROBES if self._shunned.get(name, 0) <= now]
+                text = self._session.shell(sensors.script(self.place.folder, probes))
+                self._shunned |= dict.fromkeys(sensors.hung(text), now + _SHUNNED_S)
+                return sensors.parse(text)
             self._session.send()
         return None
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import shlex
+from collections.abc import Collection
 
 from autotune.model.thermal import Reading
 
@@ -10,11 +12,35 @@ CLOCKS = (
     "grep -sH . /sys/class/kgsl/kgsl-3d0/gpuclk /sys/class/devfreq/*/cur_freq "
     "/sys/kernel/gpu/gpu_clock"
 )
-ALL = (
-    f"{CLOCKS} /sys/class/thermal/cooling_device*/type /sys/class/thermal/cooling_device*/cur_state;"
-    " { dumpsys battery; dumpsys thermalservice; } 2>/dev/null"
-)
+_COOLERS = "/sys/class/thermal/cooling_device*"
+PROBES = {
+    "linux": f"{CLOCKS} {_COOLERS}/type {_COOLERS}/cur_state",
+    "battery": "dumpsys battery",
+    "status": "dumpsys thermalservice",
+}
+PATIENCE_S = 14
+"""More than the 10 s that dumpsys gives a service, and less than a link may be silent."""
 _GPU = r"[^\s:]{0,99}(?:gpu|mali|kgsl)"
+
+
+def script(folder: str, probes: Collection[str]) -> str:
+    """Runs them side by side. Each writes to a file, so one that hangs holds no stream open.
+
+    `timeout` would leave the relay's process group, and so outlive the command.
+    """
+    asked = "".join(f"ask {name} {PROBES[name]} & " for name in probes)
+    files = "".join(f" {name}.probe" for name in probes)
+    return (
+        f"exec 2>/dev/null; cd {shlex.quote(folder)} || exit; "
+        f"ask() {{ name=$1; shift; sleep {PATIENCE_S} & timer=$!; "
+        '{ "$@" >$name.probe; kill $timer; } >/dev/null & '
+        "wait $timer && { kill $!; echo hung=$name; }; }; "
+        f"{asked}wait; cat /dev/null{files}"
+    )
+
+
+def hung(text: str) -> list[str]:
+    return [name for name in PROBES if f"hung={name}" in text.splitlines()]
 
 
 def clock_mhz(text: str) -> float | None:

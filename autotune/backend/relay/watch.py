@@ -26,14 +26,14 @@ class Watch:
         self._keeper, self._tell = keeper, tell
         self._orders: SimpleQueue[Header] = SimpleQueue()
         self._hot_since: float | None = None
-        self._tells = True
+        self._tells, self._heard = True, False
         threading.Thread(target=self._run, daemon=True).start()
 
     @property
     def holds(self) -> bool:
-        """Whether trials should wait."""
+        """Whether trials should wait: for the first reading, or for the phone to cool."""
         since = self._hot_since
-        return since is not None and time.monotonic() < since + _HOLD_S
+        return not self._heard or (since is not None and time.monotonic() < since + _HOLD_S)
 
     def order(self, header: Header) -> None:
         """A dropped item, or a request for a reading."""
@@ -43,6 +43,7 @@ class Watch:
         reading = self._keeper.pulse((), sense=True) or Reading()
         self._tells = reading != Reading() or self._keeper.place.target.android
         self._hot_since = (self._hot_since or time.monotonic()) if reading.throttled else None
+        self._heard = True
         self._tell({"thermal": reading})
         return reading
 
