@@ -30,6 +30,7 @@ from autotune.backend.relay.watch import Watch
 from autotune.backend.wire import Header, Message, Op
 from autotune.errors import AutotuneError
 from autotune.model.failure import Failure, Status
+from autotune.model.thermal import Reading
 
 _POLL_S, _DYING_S, _PARTING_S = 0.05, 5.0, 0.2
 
@@ -102,6 +103,8 @@ class Agent:
                     self._watch.order(header)
             case Op.SENSE if self._watch:
                 self._watch.order(header)
+            case Op.SENSE:
+                wire.send(self._replies, {"id": header["id"], "reply": Reading()})
             case Op.NEWS:
                 wire.send(self._replies, header["news"])
             case Op.STOP:

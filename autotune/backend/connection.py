@@ -183,12 +183,15 @@ class Connection(AbstractContextManager["Connection"]):
         while not (wait(futures, 0.1, FIRST_COMPLETED).done or until()):
             if self._aborted.is_set() or (expired and expired()):
                 raise Interrupted
-            over = self._clock.interrupted() or self._clock.left() <= 0
-            if over and self.lost_at and not self._fail_over():
-                why = "Ctrl-C" if self._clock.interrupted() else "the time limit"
+            ctrl_c = self._clock.interrupted()
+            if self.lost_at:
+                hopeless = (ctrl_c or self._clock.left() <= 0) and not self._fail_over()
+            else:
+                hopeless = bool(ctrl_c and self.remote and self._link.is_silent())
+            if hopeless:
                 raise LinkDown(
-                    f"{self.remote}: the link was still down at {why}, so no winner could be "
-                    "checked. Connect it and run this again; finished trials are kept"
+                    f"{self.remote}: gave no answer by {'Ctrl-C' if ctrl_c else 'the time limit'}, so "
+                    "no winner could be checked. Connect it and run this again; finished trials are kept"
                 )
 
     def result(self, future: Future[Reply], expired: Expired | None = None) -> Reply:

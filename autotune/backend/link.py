@@ -24,6 +24,7 @@ from autotune.model.failure import Failure, Status
 from autotune.model.thermal import Reading
 
 RECONNECT_S = 600.0
+_ANSWER_S = 3.0
 _SSH_FAILED = 255
 _NEEDS = "must work, and a Python that --remote-python names must have numpy and pyopencl"
 log = logging.getLogger("autotune")
@@ -52,6 +53,7 @@ class Link:
         self._closed = threading.Event()
         self._broken: Exception | None = None
         self._sent: set[str] = set()
+        self._asked: tuple[float, Future[Reading]] | None = None
         self.lost_at: float | None = None
         """Since when it is down. Meanwhile requests are kept, and no caller is blocked."""
         self.readings: list[tuple[float, Reading]] = []
@@ -126,8 +128,17 @@ class Link:
                 other._post(pending)
 
     def sense(self) -> Future[Reading]:
-        """A new reading, from behind a relay."""
+        """A new reading. Only one from behind a relay tells anything."""
         return self.request(Sense(), {"op": Op.SENSE, "pool": "", "width": 0, "needs": []}, ())
+
+    def is_silent(self) -> bool:
+        """For one who asks again and again, and cannot wait until the link is known to be lost."""
+        if self._asked and time.monotonic() < self._asked[0] + _ANSWER_S:
+            return False
+        if self._asked and not self._asked[1].done():
+            return True
+        self._asked = time.monotonic(), self.sense()
+        return False
 
     def _send(self, header: Header, items: Sequence[Item] = ()) -> None:
         if self.lost_at:

@@ -5,7 +5,7 @@ import os
 import subprocess
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -185,7 +185,9 @@ def test_the_time_limit_ends_the_pause_that_a_slow_dumpsys_asks_for(tmp_path, pl
     assert "time_ms" not in journal_of(tmp_path)
 
 
-def test_a_twin_takes_over_from_a_lost_link_until_that_is_back(tmp_path, plug, caplog):
+def test_a_twin_takes_over_from_a_lost_link_until_that_is_back(tmp_path, plug, caplog, monkeypatch):
+    monkeypatch.setattr("autotune.verify.examiner._PROBING_S", (0.0, 0.0))
+    monkeypatch.setattr("autotune.tuning.job._FINAL_S", 0.2)
     one, two = plug(), plug()
     spec = write_spec(tmp_path, **PLAIN)
 
@@ -255,8 +257,9 @@ def test_a_lost_link_is_waited_out_and_a_reboot_blames_what_ran(tmp_path, plug):
 
     def kill_the_server():
         for pid in marked_with("CONFINED"):
-            if b"fork-server" in Path(f"/proc/{pid}/cmdline").read_bytes():
-                os.kill(pid, 9)
+            with suppress(OSError):  # it has ended meanwhile
+                if b"fork-server" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                    os.kill(pid, 9)
 
     def reboot():
         phone.switch_off()

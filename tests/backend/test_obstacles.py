@@ -1,6 +1,7 @@
 """What may stand between a run and its device, with no phone: a script stands in for adb."""
 
 import os
+import signal
 import subprocess
 import tempfile
 import threading
@@ -28,19 +29,25 @@ def script(path, text):
     return str(path)
 
 
-def test_a_lost_link_blocks_no_call_and_is_given_up_at_ctrl_c_or_the_limit(tmp_path):
+def test_a_lost_link_blocks_no_call_and_is_given_up_at_ctrl_c_or_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("autotune.backend.link._ANSWER_S", 0.2)
     local, cable = launchers.to(None), tmp_path / "cable"
     board = script(tmp_path / "board", f'[ -e {cable} ] && exec "$@"')
     cable.touch()
     link = Link(local._replace(command=(board, *local.command), remote="board"))
     with Connection(link) as connection:
+        assert link.sense().result(60) == Reading()
+        (ctrl_c := threading.Event()).set()
+        connection.begin({}, clock=Clock(None, ctrl_c))
+        link._process.send_signal(signal.SIGSTOP)  # at first, a pulled cable is only silence
+        with pytest.raises(LinkDown):
+            connection.call(ListDevices())
         cable.unlink()
         link._process.kill()
         wait_until(lambda: connection.lost_at)
-        (ctrl_c := threading.Event()).set()
         for clock, why in (Clock(None, ctrl_c), "Ctrl-C"), (Clock(1e-3), "the time limit"):
             connection.begin({}, clock=clock)
-            with pytest.raises(LinkDown, match=f"board: the link was still down at {why}"):
+            with pytest.raises(LinkDown, match=f"board: gave no answer by {why}"):
                 connection.call(ListDevices())
             connection.cancel(Pool.RUN)
             connection.release(Item("unused", ""))
