@@ -45,6 +45,9 @@ class Trial:
     shares: Sequence[float] = ()
     """Of a pipeline's time, for each of the spec's steps up to the last that ran."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shares", tuple(self.shares))  # JSON gives a list
+
     @classmethod
     def failed(cls, config: Config, failure: Failure) -> Trial:
         facts: Any = {"build_failed": failure.build_failed, "max_group": failure.max_group}

@@ -166,18 +166,13 @@ def make_space(planner: Planner, size: Size, seed: int = 0, held: Config | None 
 
 def _idle_steps(planner: Planner) -> Iterator[tuple[str, Expr]]:
     """The local size of a step that does not run is not worth a trial."""
-    for stage in planner.spec.steps if planner.null_allowed else ():
-        used = (
-            n
-            for part in planner.spec.expressions
-            if part not in stage.expressions
-            for n in part.names
-        )
-        if stage.when and stage.locals and not (stage.loops or stage.locals[0] in (*LOCALS, *used)):
-            yield (
-                "a step's condition",
-                planner.expr(f"({stage.when.python}) or not {stage.locals[0]}"),
-            )
+    spec = planner.spec
+    for stage in spec.steps if planner.null_allowed else ():
+        others = [part for part in spec.expressions if part not in stage.expressions]
+        used = {*LOCALS, *(n for part in (*others, *spec.constraints) for n in part.names)}
+        if stage.when and stage.locals and not stage.loops and used.isdisjoint(stage.locals):
+            idle = planner.expr(f"({stage.when.python}) or not {stage.locals[0]}")
+            yield "a step's condition", idle
 
 
 def default_config(planner: Planner, size: Size) -> Config:
