@@ -133,13 +133,14 @@ def inferred(
 ) -> list[str]:
     """The integer arguments that are lengths of the arrays.
 
-    If one of them may be something else, or a larger number is left over, which may be tied to
-    them in a way that we cannot see, then all stay fixed.
+    If one of them may be something else, or a larger number or a global size is left over, which
+    may be tied to them in a way that we cannot see, then all stay fixed.
     """
     names = [name for name, n in counts.items() if n in lengths and n > 4]
-    numbers = {*lengths, *counts.values(), *(n for n in grid if not isinstance(n, str))}
+    numbers = {*lengths, *counts.values()}
     tied = all(number <= _SMALL for number in numbers - {counts[name] for name in names})
-    return names if tied and all(map(sure, names)) else []
+    launched = all(isinstance(n, str) or n <= 1 or n in lengths for n in grid)
+    return names if tied and launched and all(map(sure, names)) else []
 
 
 def stated(

@@ -142,6 +142,12 @@ def test_a_number_that_is_no_size_keeps_its_value():
         made(size_args=["m"])
 
 
+def test_a_small_global_size_that_cannot_follow_fixes_the_shapes():
+    source = TWICE.replace("*x)", "*x, int n)")
+    for grid, names in ((16, []), ("n / 4", ["n"]), (1, ["n"])):
+        assert [*autotune.from_source(source, [X.copy(), X, 64], None, grid).size_names] == names
+
+
 def test_texels_and_rows_of_three():
     source = (
         "float4 get(image2d_t from) { return read_imagef(from, (int2)0); }\n"

@@ -141,6 +141,12 @@ def test_steps_take_turns_within_a_group_and_may_be_left_out():
     assert not space.rows[:, space.names.index("k_LOCAL_X")].any()
 
 
+def test_a_step_that_is_left_out_keeps_a_local_size_that_a_constraint_asks_for():
+    planner = planner_of([{}, {"when": "n > 99"}], constraints=["LOCAL_X >= 32"])
+    space = make_space(planner, {"n": 96})
+    assert min(space.config(row)["k_2_LOCAL_X"] for row in space.rows) == 32
+
+
 @given(st.integers(1, 200), st.lists(st.integers(0, 4), min_size=1, max_size=3, unique=True))
 def test_a_local_size_must_suit_every_round(n, counts):
     step = {"global": ["n * 3 ** (4 - i)"], "repeat": {"i": "COUNT"}}
