@@ -85,6 +85,52 @@ def test_what_is_unknown():
     assert parse(Question(hidden)).kernels["k"].sees_group
 
 
+def flagged(before, bodies, field):
+    """The bodies for whose kernel the field is true."""
+    kernels = (f"kernel void k{at}(global int *y) {{ {body} }}" for at, body in enumerate(bodies))
+    facts = parse(Question("\n".join([before, *kernels]), "-cl-std=CL2.0"))
+    assert not facts.errors and len(facts.kernels) == len(bodies)
+    return [b for b, k in zip(bodies, facts.kernels.values(), strict=True) if getattr(k, field)]
+
+
+def test_every_atomic_may_show_the_order():
+    before = "#define NEXT(p) ({ atomic_inc(p); })\nvoid bump(global int *p) { atom_add(p, 1); }"
+    ordered = [
+        "atomic_sub(y, 2); atomic_max(y, 7);",
+        "atomic_dec(y); y[1] = y[0];",
+        "y[NEXT(y)] = 1;",
+        "bump(y);",
+        "y[1] = __sync_fetch_and_or(y, 1);",
+        "y[1] = __atomic_exchange_n(y, 1, 0);",
+        "y[1] = __opencl_atomic_fetch_add((global atomic_int *)y, 1, 0, 2);",
+        "y[1] = atomic_fetch_add((global atomic_int *)y, 1);",
+        "\n#ifdef __GPU__\natomic_inc(y);\n#endif\n",
+        'printf("x");',
+    ]
+    free = ["int atom_count = 2; y[get_global_id(0)] = atom_count;"]
+    assert flagged(before, ordered + free, "shows_order") == ordered
+
+
+def test_what_the_linker_supplies_may_tell_the_group():
+    before = """
+    size_t elsewhere(uint); size_t labelled(uint) __asm__("other"); extern constant int lane;
+    inline size_t labelled(uint axis) { return 0; }
+    int twin(int a) __attribute__((overloadable)) { return a; }
+    int twin(float) __attribute__((overloadable));
+    int inner(void) { int hidden(void); return hidden(); }
+    int later(int); int later(int a) { return abs(a); } constant int own = 1;
+    """
+    calls = "elsewhere(0)", "labelled(0)", "lane", "twin(1.0f)", "inner()"
+    seeing = [
+        *(f"*y = {call};" for call in calls),
+        '__asm__("");',
+        "extern constant int n; *y = n;",
+    ]
+    blind = ["y[get_global_id(0)] = later(own);"]
+    assert flagged(before, seeing + blind, "sees_group") == seeing
+    assert flagged(f"#pragma redefine_extname later other\n{before}", blind, "sees_group")
+
+
 def test_layouts():
     rows = parse(Question("kernel void k(global const uchar (*const x)[6]) {}")).kernels["k"]
     assert rows.parameters[0][2:6] == ("uchar[6]", "uint8", "global", True)

@@ -70,6 +70,9 @@ class Kernel(NamedTuple):
     """Whether it may be able to tell its local size."""
     code: str = ""
     """It and then its callees, as clang prints them after preprocessing."""
+    shows_order: bool = True
+    """Whether it may print or use an atomic. Even atomics that commute show the order of the work
+    items to another access of their memory, which may be through any other argument."""
 
 
 class Facts(NamedTuple):

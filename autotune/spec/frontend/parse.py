@@ -5,14 +5,14 @@ import re
 import shlex
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from clang import cindex
-from clang.cindex import CursorKind, TranslationUnit
+from clang.cindex import CursorKind, StorageClass, TranslationUnit
 
 from autotune.spec.frontend import library
 from autotune.spec.frontend.facts import (
@@ -41,7 +41,11 @@ _UNDECLARED = re.compile(r"(use of undeclared identifier|unknown type name) '(\w
 _GROUP = re.compile(
     r"(__)?local|get_(local_\w+|enqueued_\w+|group_id|num_groups)|\w*barrier|\w*sub_?group\w*|"
     r"(async_)?work_group_\w+|wait_group_events|reqd_work_group_size|(__)?asm(__)?|enqueue_kernel|"
-    r"__builtin_(?!astype|inf|huge_val|expect|nan)\w+"
+    r"__builtin_(?!astype|inf|huge_val|expect|nan)\w+|extern|_Z\d+\w+"
+)
+_ORDER = re.compile(
+    r"printf|_Atomic|(__\w*)?atomic_\w+|__sync_\w+|"
+    r"atom_(add|sub|inc|dec|min|max|and|or|xor|xchg|cmpxchg)"
 )
 OF_THE_DEVICE = re.compile(r"__\w+|cl(es)?_\w+|FP_FAST_\w+|(?i:pocl)\w*|CL_VERSION\w+")
 _AXIS = re.compile(r"\bget_(?:global|local|group|num|enqueued_local)_(?:id|size|groups|offset)\(")
@@ -141,6 +145,7 @@ def parse(question: Question) -> Facts:
     functions: defaultdict[str, list[Any]] = defaultdict(list)
     declared: defaultdict[str, list[tuple[tuple[int, int], list[str]]]] = defaultdict(list)
     types, defined, files = {}, {}, {file: blanked(unit.text(file)) for file in unit.files()}
+    foreign: set[str] = set()
     for cursor in unit.unit.cursor.get_children():
         if cursor._kind_id == CursorKind.MACRO_INSTANTIATION.value:
             continue
@@ -153,6 +158,8 @@ def parse(question: Question) -> Facts:
                 defined[name] = " ".join(body.replace("\\\n", " ").split())
         elif cursor.kind.is_declaration():
             names = [name]
+            if question.bodies != () and _is_foreign(cursor):
+                foreign.add(name)
             if cursor.kind == CursorKind.ENUM_DECL:
                 names += [member.spelling for member in cursor.get_children()]
             if cursor.kind == CursorKind.FUNCTION_DECL:
@@ -185,17 +192,34 @@ def parse(question: Question) -> Facts:
     )
     texts = {name: "\n".join(map(library.printed, some)) for name, some in functions.items()}
     usage = Usage(dict(functions))
+    if any("redefine_extname" in code for code in (*files.values(), question.options)):
+        foreign.update(functions)  # any name may then stand for any symbol
     for name, (*_, cursor) in functions.items():
         if re.search(r"\b(__)?kernel\b", texts[name].partition("{")[0]):
             start = cursor.extent.start
             head = files[start.file.name][start.offset : cursor.extent.end.offset].partition("{")[0]
             kernel = _declared(cursor, texts[name], reach.of(name, given), head)
             if question.bodies is None or name in question.bodies:
+                reached = _with_callees(name, texts)
                 kernel = _studied(
-                    kernel, cursor, "\n".join(_with_callees(name, texts)), facts, usage
+                    kernel, cursor, "\n".join(map(texts.__getitem__, reached)), facts, usage
                 )
+                if not kernel.sees_group and (
+                    foreign & words_in(kernel.code) or any(map(usage.declares_a_function, reached))
+                ):
+                    kernel = kernel._replace(sees_group=True, shows_order=True)
             facts.kernels[name] = kernel
     return facts
+
+
+def _is_foreign(cursor: Any) -> bool:
+    """Whether the driver's linker decides what it is, which may be `get_local_id` by another name."""
+    if cursor.kind == CursorKind.VAR_DECL:
+        return cursor.storage_class == StorageClass.EXTERN and cursor.get_definition() is None
+    return cursor.kind == CursorKind.FUNCTION_DECL and (
+        cursor.get_definition() is None
+        or any(child.kind == CursorKind.ASM_LABEL_ATTR for child in cursor.get_children())
+    )
 
 
 def _declared(cursor: Any, text: str, macros: frozenset[str], head: str) -> Kernel:
@@ -206,11 +230,11 @@ def _declared(cursor: Any, text: str, macros: frozenset[str], head: str) -> Kern
     return Kernel(cursor.spelling, tuple(parameters), required, macros, head)
 
 
-def _with_callees(name: str, texts: Mapping[str, str]) -> Iterator[str]:
+def _with_callees(name: str, texts: Mapping[str, str]) -> list[str]:
     reached = [name]
     for caller in reached:
-        yield texts[caller]
         reached += sorted((words_in(texts[caller]) & texts.keys()) - {*reached})
+    return reached
 
 
 def _studied(kernel: Kernel, cursor: Any, code: str, facts: Facts, usage: Usage) -> Kernel:
@@ -235,6 +259,7 @@ def _studied(kernel: Kernel, cursor: Any, code: str, facts: Facts, usage: Usage)
         rank=max((int(axis[1]) + 1 if axis else 3 for axis in axes), default=1),
         sees_group=unsure or any(map(_GROUP.fullmatch, words)),
         code=code,
+        shows_order=unsure or any(map(_ORDER.fullmatch, words)),
     )
 
 

@@ -52,16 +52,28 @@ class Usage:
         self._enter(kernel, tuple(frozenset([name] if name else []) for name in pointers))
         return self._uses
 
+    def declares_a_function(self, name: str) -> bool:
+        """Whether the body of a function of this name does."""
+        nodes = [*map(self._tree, self._functions[name])]
+        while nodes:
+            nodes += (children := nodes.pop().children)
+            if any(child.kind == CursorKind.FUNCTION_DECL.value for child in children):
+                return True
+        return False
+
+    def _tree(self, function: Any) -> Node:
+        if function.hash not in self._trees:
+            self._trees[function.hash] = library.tree(function)
+        return self._trees[function.hash]
+
     def _enter(self, function: Any, given: tuple[Roots, ...]) -> Roots:
         if (key := (function.hash, given)) not in self._returned:
             self._returned[key] = _NONE
-            if function.hash not in self._trees:
-                self._trees[function.hash] = library.tree(function)
             names = (parameter.spelling for parameter in function.get_arguments())
             scope = dict(zip(names, given, strict=False))
             for _ in range(2):  # in a loop, a pointer may be set after its use
                 before, scope["+late"] = dict(scope), _NONE
-                self._value(self._trees[function.hash], "r", scope)
+                self._value(self._tree(function), "r", scope)
                 if not scope["+late"] or before == scope:
                     break
             self._returned[key] = scope.get("+return", _NONE)
