@@ -15,7 +15,7 @@ from autotune.backend.driver import Resources
 from autotune.model.device import Device
 from autotune.model.plan import Plan
 
-VERSION = 4
+VERSION = 5
 Reply = TypeVar("Reply")
 
 
@@ -58,6 +58,8 @@ class Arrays(NamedTuple):
     held: tuple[Held, ...]
     resident: bool = False
     """Whether large ones are worth comparing on the device."""
+    private: bool = False
+    """Whether messages must leave their values out."""
 
 
 class Task(NamedTuple):

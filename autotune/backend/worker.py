@@ -132,7 +132,7 @@ class Server:
                 None if at is None else blobs[at].view(held.dtype).reshape(held.shape)
                 for at in (held.initial, held.expected)
             )
-            data[held.name] = Data(before, after, held.tolerance, held.poison)
+            data[held.name] = Data(before, after, held.tolerance, held.poison, arrays.private)
         return data, arrays.resident
 
     def _bench(self) -> Workbench:

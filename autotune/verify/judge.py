@@ -26,6 +26,8 @@ class Judge:
     """How far rounding may move each element of an output."""
     by_default: Callable[[], Arrays]
     """The default config's outputs, or none."""
+    private: bool = False
+    """Whether messages must leave the values out."""
     seen_rounding: bool = field(default=False, init=False)
 
     def compare(self, found: Arrays) -> None:
@@ -50,7 +52,8 @@ class Judge:
             memories[name][skipped] = 0
 
     def _mismatch(self, name: str, got: Array) -> Mismatch | None:
-        return mismatch(name, got, self.sample.expected.values[name], self.sample.tolerances[name])
+        want, allowed = self.sample.expected.values[name], self.sample.tolerances[name]
+        return mismatch(name, got, want, allowed, private=self.private)
 
     def may_be_rounding(self, first: Mismatch) -> bool:
         size = self.sample.expected.values[first.name].size

@@ -94,7 +94,7 @@ class Problem:
     def item(self) -> Item:
         slots, inputs, _, expected, tolerances = self.sample
         wanted = {} if self._judged_here else expected.values
-        return pack(slots, inputs, wanted, tolerances, self.resident)
+        return pack(slots, inputs, wanted, tolerances, self.resident, self.planner.spec.recorded)
 
     @cached_property
     def _judge(self) -> Judge:
@@ -112,7 +112,7 @@ class Problem:
                 return self._observe(config, self.outputs(config))
             return {}
 
-        return Judge(self.sample, self.data, leeway, by_default)
+        return Judge(self.sample, self.data, leeway, by_default, self.planner.spec.recorded)
 
     def _observe(self, config: Config, outputs: Arrays) -> Arrays:
         self._judge.leave_untouched(outputs)
@@ -191,6 +191,7 @@ def pack(
     expected: Arrays,
     tolerances: Mapping[str, Tolerance],
     resident: bool = False,
+    private: bool = False,
 ) -> Item:
     blobs: list[Array] = []
 
@@ -207,7 +208,7 @@ def pack(
         poison = poison_for(np.zeros(1, slot.dtype) if want is None else want)
         tolerance = Tolerance() if want is None else tolerances[slot.name]
         held.append(Held(slot.name, slot.dtype, slot.shape, *places, tolerance, poison))
-    return Item(f"problem:{next(_numbers)}", protocol.Arrays(tuple(held), resident), blobs)
+    return Item(f"problem:{next(_numbers)}", protocol.Arrays(tuple(held), resident, private), blobs)
 
 
 def _default_outputs(setup: Setup, size: Size, inputs: Arrays, slots: Slots) -> standin.Outputs:
@@ -217,7 +218,8 @@ def _default_outputs(setup: Setup, size: Size, inputs: Arrays, slots: Slots) -> 
     pairs = zip(spec.args, slots, strict=True)
     scalars = {slot.name: slot.value for arg, slot in pairs if arg.may_be_overridden}
     plan = _plan_with(planner, size, default_config(planner, size), scalars)
-    item, task = pack(plan.slots, typed, {}, {}), connection.task(spec.source, plan)
+    item = pack(plan.slots, typed, {}, {}, private=spec.recorded)
+    task = connection.task(spec.source, plan)
 
     def run(poison: int | None) -> Arrays:
         request = Check(task, outputs=True, poison=poison)

@@ -28,6 +28,7 @@ class Data(NamedTuple):
     expected: Array | None = None
     tolerance: Tolerance = Tolerance()
     poison: int = 0xFF
+    private: bool = False
 
 
 class Plain:
@@ -76,14 +77,15 @@ class Plain:
             now = self.read()
             if not np.array_equal(_bits(now), _bits(initial)):
                 self.restore()
-                found = mismatch(self.slot.name, now, initial, Tolerance())
+                found = mismatch(self.slot.name, now, initial, Tolerance(), None, self.data.private)
                 where = found.message if found else self.slot.name
                 raise Failure(Status.WRONG, f"changed an input: {where}")
         elif expected is not None:
             self._compare(self.read(), expected)
 
     def _compare(self, got: Array, expected: Array, window: slice | None = None) -> None:
-        if found := mismatch(self.slot.name, got, expected, self.data.tolerance, window):
+        data = self.data
+        if found := mismatch(self.slot.name, got, expected, data.tolerance, window, data.private):
             raise Failure(Status.WRONG, found.message, mismatch=found)
 
 

@@ -60,9 +60,17 @@ def wrong_in(got: Array, want: Array, tolerance: Tolerance) -> NDArray[np.bool_]
 
 
 def mismatch(
-    name: str, got: Array, want: Array, tolerance: Tolerance, window: slice | None = None
+    name: str,
+    got: Array,
+    want: Array,
+    tolerance: Tolerance,
+    window: slice | None = None,
+    private: bool = False,
 ) -> Mismatch | None:
-    """Where and by how much `got` is wrong. With `window`, `got` is that part alone."""
+    """Where and by how much `got` is wrong. With `window`, `got` is that part alone.
+
+    Messages are saved beside a database, so that of `private` data tells none of its values.
+    """
     shape, start = want.shape, window.start if window else 0
     got, want = got.reshape(-1), want.reshape(-1)[window or slice(None)]
     first, count = 0, 0
@@ -78,7 +86,11 @@ def mismatch(
     digits = ".8g" if isinstance(b, float) else ""
     off = f"off by {abs(a - b):.3g}, allowed {allowed:.3g}" if a == a else "NaN or never written"
     others = "" if window else f"; {count:,} of {want.size:,} elements are wrong"
-    message = f"{name}[{index}] is {a:{digits}}, not {b:{digits}} ({off}){others}"
+    values = f"{a:{digits}}, not {b:{digits}}"
+    if private:
+        values = "not as recorded"
+        off = f"relative error {abs(a - b) / max(abs(a), abs(b), 1e-300):.1g}" if a == a else off
+    message = f"{name}[{index}] is {values} ({off}){others}"
     return Mismatch(message, name, start + first, a, count / want.size)
 
 
