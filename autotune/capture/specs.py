@@ -18,7 +18,7 @@ from autotune.spec import yamlio
 from autotune.spec.model import LOCALS
 
 _NUMBER = "launch"
-"""The size that picks among values that cannot be sizes themselves, such as fractions."""
+"""The size that picks among values that size nothing."""
 _FUNCTIONS = {"min", "max", "abs", "ceil", "floor", "log2", "sqrt", "cdiv", "roundup"}
 
 
@@ -40,12 +40,21 @@ def form_of(value: Any) -> object:
     return type(value) if type(value) in (int, float) else value
 
 
-class _Sizes:
-    """Gives a name to each number that differs between the launches."""
+def _extents(keys: Keys) -> list[int]:
+    shapes = (length for arg in keys["args"] for length in arg.get("shape", ()))
+    return [*shapes, *keys["global"], *keys.get("local", ())]
 
-    def __init__(self, count: int, taken: set[str]) -> None:
+
+class _Sizes:
+    """Gives a name to each extent that differs between the launches.
+
+    Sizes are stored in databases. Any other number may be a key or a seed, and stays in the spec.
+    """
+
+    def __init__(self, each: Sequence[Keys], taken: set[str]) -> None:
         self.columns: dict[str, tuple[int, ...]] = {}
-        self._count, self._taken = count, taken
+        self._count, self._taken = len(each), taken
+        self._extents = {*zip(*map(_extents, each), strict=True)}
 
     def named(self, name: str, column: tuple[int, ...]) -> str:
         same = (known for known, values in self.columns.items() if values == column)
@@ -72,7 +81,7 @@ class _Sizes:
         if isinstance(first, list):
             lanes = enumerate(zip(*values, strict=True))
             return [self.merged(lane, f"{name}_{at}" if first[1:] else name) for at, lane in lanes]
-        if isinstance(first, int) and min(values) >= 0:
+        if isinstance(first, int) and tuple(values) in self._extents:
             return self.named(re.sub(r"\W", "_", name), tuple(values))
         number = self.number()
         tests = (f"{value} if {number} == {at} else " for at, value in enumerate(values[:-1]))
@@ -96,7 +105,7 @@ def spec_keys(
     """`each` has the `launch_keys` of each, which are of one form."""
     args = list(zip(*(keys["args"] for keys in each), strict=True))
     taken = {*LOCALS, *device.limits, *data.RESERVED, *_FUNCTIONS}
-    sizes = _Sizes(len(each), taken | {arg[0]["name"] for arg in args if "value" not in arg[0]})
+    sizes = _Sizes(each, taken | {arg[0]["name"] for arg in args if "value" not in arg[0]})
     # Scalars first, as a size reads best under the kernel's own name for it.
     scalars = {at: sizes.merged(arg, "") for at, arg in enumerate(args) if "value" in arg[0]}
     merged = [scalars.get(at) or sizes.merged(arg, "") for at, arg in enumerate(args)]
