@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from autotune.errors import AutotuneError
@@ -23,6 +24,13 @@ def _cannot_run(command: Sequence[str], problem: OSError) -> AutotuneError:
     return AutotuneError(f"{command[0]}: cannot be run: {problem.strerror}")
 
 
+def _uncoerced(variables: Mapping[str, str]) -> dict[str, str]:
+    """In the C locale, Python sets LC_CTYPE for itself as it starts. The program gets the caller's."""
+    given = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    pairs = (entry.partition("=")[::2] for entry in given if entry.startswith("LC_CTYPE="))
+    return {name: value for name, value in variables.items() if name != "LC_CTYPE"} | dict(pairs)
+
+
 def run(command: Sequence[str], variables: Mapping[str, str]) -> int:
     """Its exit status, or minus the signal that ended it. Call it before any thread is started."""
     watched = {*_PASSED, signal.SIGCHLD}
@@ -31,7 +39,7 @@ def run(command: Sequence[str], variables: Mapping[str, str]) -> int:
         child = os.posix_spawnp(
             command[0],
             [*command],
-            {**os.environ, **variables},
+            _uncoerced({**os.environ, **variables}),
             setsigmask=mask,
             setsigdef=_IGNORED_BY_PYTHON,
         )
@@ -65,6 +73,6 @@ def become(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
     for number in _IGNORED_BY_PYTHON:
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], [*command], variables)
+        os.execvpe(command[0], [*command], _uncoerced(variables))
     except OSError as problem:
         raise _cannot_run(command, problem) from None
