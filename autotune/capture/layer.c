@@ -52,7 +52,8 @@ static void read_settings(void) {
   if (folder && limits)
     sscanf(limits, "%" SCNu64 " %" SCNu64 " %d", &max_bytes, &max_sizes, &refuses_binaries);
   verbose = !!getenv("AUTOTUNE_APPLY_VERBOSE");
-  if (table) read_table(table);
+  if (table && !max_bytes) read_table(table); /* a capture is of the program's own launches */
+  look_for_hidden_options();
   LOG("start", "%s", "");
 }
 
@@ -131,7 +132,7 @@ static int on_clEnqueueNDRangeKernel(Table next, Handle queue, Handle kernel, u3
       !(it.device = device_of(next, queue)))
     return CL(clEnqueueNDRangeKernel)(queue, kernel, rank, offset, global, local, waits, wait, event);
   it.shape = shape_of(&it);
-  Object *row = row_for(&it);
+  Object *row = hidden_options ? NULL : row_for(&it);
   if (!row || enqueue(next, &it, row->row.local, waits, wait, event))
     return enqueue(next, &it, local, waits, wait, event);
   if (verbose && !atomic_exchange(&row->row.told, 1))
@@ -276,6 +277,15 @@ static int on_clGetCommandQueueInfo(Table next, Handle of, u32 what, size_t size
   Object *queue = !error && value && what == QUEUE_PROPERTIES ? known(QUEUE, of) : NULL;
   if (queue && queue->queue.profiled_by_us) *(u64 *)value &= ~(u64)PROFILING;
   return error;
+}
+
+static int on_clGetEventProfilingInfo(Table next, Handle of, u32 what, size_t size, void *value,
+                                      size_t *got) {
+  Handle handle = NULL;
+  if (folder) ASK(clGetEventInfo, of, EVENT_QUEUE, handle);
+  Object *queue = handle ? known(QUEUE, handle) : NULL;
+  if (queue && queue->queue.profiled_by_us) return NO_PROFILING_INFO;
+  return CL(clGetEventProfilingInfo)(of, what, size, value, got);
 }
 
 static Handle on_clCreateUserEvent(Table next, Handle context, int *error) {

@@ -58,6 +58,7 @@ typedef struct { u32 order, type; } Format;
   X(34, Handle, clCreateKernel, (Handle p, const char *name, int *e), (p, name, e))                \
   X(35, int, clCreateKernelsInProgram, (Handle p, u32 n, Handle *k, u32 *got), (p, n, k, got))     \
   X(38, int, clSetKernelArg, (Handle k, u32 at, size_t n, const void *v), (k, at, n, v))           \
+  X(45, int, clGetEventProfilingInfo, QUERY, QUERIED)                                              \
   X(59, int, clEnqueueNDRangeKernel,                                                               \
     (Handle q, Handle k, u32 rank, Sizes o, Sizes g, Sizes l, WAITS),                              \
     (q, k, rank, o, g, l, waits, wait, event))                                                     \
@@ -90,7 +91,6 @@ typedef struct { u32 order, type; } Format;
   X(42, int, clGetEventInfo, QUERY, )                                                              \
   X(43, int, clRetainEvent, (Handle), )                                                            \
   X(44, int, clReleaseEvent, (Handle), )                                                           \
-  X(45, int, clGetEventProfilingInfo, QUERY, )                                                     \
   X(46, int, clFlush, (Handle), )                                                                  \
   X(50, int, clEnqueueCopyBuffer, (Handle, Handle, Handle, size_t, size_t, size_t, WAITS), )       \
   X(54, int, clEnqueueCopyImageToBuffer, (Handle, Handle, Handle, Sizes, Sizes, size_t, WAITS), )  \
@@ -107,7 +107,7 @@ HOOKED(DECLARE) ONLY_CALLED(DECLARE)
 
 enum {
   TABLE_SIZE = 149,
-  INVALID_VALUE = -30, INVALID_BINARY = -42,
+  NO_PROFILING_INFO = -7, INVALID_VALUE = -30, INVALID_BINARY = -42,
   PLATFORM_VERSION = 0x901, PLATFORM_NAME = 0x902,
   DEVICE_UNITS = 0x1002, DEVICE_NAME = 0x102B, DEVICE_VENDOR = 0x102C, DRIVER_VERSION = 0x102D,
   DEVICE_VERSION = 0x102F, DEVICE_PLATFORM = 0x1031, DEVICE_C_VERSION = 0x103D,

@@ -69,7 +69,28 @@ static u64 mix_options(u64 hash, const char *rest) {
   return mix_text(hash, rest);
 }
 
+static const char *_Atomic hidden_options; /* a variable that a driver may have added to a build */
+
+/* Such options may change any kernel, and nothing has read the source with them. */
+static void look_for_hidden_options(void) {
+  static const char *const NAMES[] = {
+      "POCL_EXTRA_BUILD_FLAGS",     "OCLGRIND_BUILD_OPTIONS",
+      "AMD_OCL_BUILD_OPTIONS",      "AMD_OCL_BUILD_OPTIONS_APPEND",
+      "AMD_OCL_LINK_OPTIONS",       "AMD_OCL_LINK_OPTIONS_APPEND",
+      "CLOVER_EXTRA_BUILD_OPTIONS", "CLOVER_EXTRA_COMPILE_OPTIONS",
+      "CLOVER_EXTRA_LINK_OPTIONS",  "CLVK_CLSPV_OPTIONS",
+      "IGC_ExtraOCLOptions",        "IGC_ExtraOCLInternalOptions",
+      "InjectApiBuildOptions",      "InjectInternalBuildOptions",
+      "CLI_AppendBuildOptions",     "CCC_OVERRIDE_OPTIONS"};
+  for (size_t at = 0; at < sizeof NAMES / sizeof *NAMES; at++) {
+    const char *value = getenv(NAMES[at]);
+    if (value && *value && !atomic_exchange(&hidden_options, NAMES[at]) && verbose)
+      fprintf(stderr, "autotune: no launch is changed, as %s adds build options\n", NAMES[at]);
+  }
+}
+
 static void identify(Table next, Handle handle, const char *options) {
+  look_for_hidden_options(); /* the program itself may have set one */
   Object *program = known(PROGRAM, handle);
   if (!program || !program->program.from_source) return;
   int saved = errno;
@@ -111,7 +132,8 @@ static u64 hash_of_binaries(char *const *binaries, Sizes sizes, size_t count) {
 static void note_binaries(Table next, Handle handle, char *const *binaries) {
   size_t sizes[MAX_DEVICES], got = 0;
   Object *program = known(PROGRAM, handle);
-  if (!program || CL(clGetProgramInfo)(handle, PROGRAM_BINARY_SIZES, sizeof sizes, sizes, &got))
+  if (!program || hidden_options || /* the source alone would not say what this binary does */
+      CL(clGetProgramInfo)(handle, PROGRAM_BINARY_SIZES, sizeof sizes, sizes, &got))
     return;
   size_t count = got / sizeof *sizes;
   for (size_t at = 0; at < count + (count > 1); at++) {

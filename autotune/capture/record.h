@@ -70,11 +70,14 @@ static void log_launch(Pending *it) {
   begin(&line, "launch");
   PUT(&line, ",\"key\":" ID ",\"queue\":%" PRIuPTR ",\"host\":[%" PRIu64 ",%" PRIu64 "],\"times\":[",
       it->key, (uintptr_t)it->queue, it->host[0], it->host[1]);
+  int outer = forwarding;
+  forwarding = clGetEventProfilingInfo_at; /* or the inner route would hide the times from us */
   for (u32 at = 0; at < 4; at++) {
     u64 time = 0;
     ASK(clGetEventProfilingInfo, it->kernel_event, PROFILING_QUEUED + at, time);
     PUT(&line, "%s%" PRIu64, at ? "," : "", time);
   }
+  forwarding = outer;
   PUT(&line, "]");
   put_sizes(&line, "local", it->local, it->rank);
   end(&line);

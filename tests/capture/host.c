@@ -59,7 +59,12 @@ int main(void) {
     clReleaseKernel(kernel);
     if (getenv("CRASH")) raise(SIGSEGV);
   }
-  data = clEnqueueMapBuffer(queue, memory, CL_TRUE, CL_MAP_READ, 0, items * sizeof(int), 0, 0, 0, 0);
+  cl_event mapped;
+  cl_ulong end;
+  data = clEnqueueMapBuffer(queue, memory, CL_TRUE, CL_MAP_READ, 0, items * sizeof(int), 0, 0, &mapped, 0);
+  if (clGetEventProfilingInfo(mapped, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL) !=
+      CL_PROFILING_INFO_NOT_AVAILABLE)
+    return 1;
   unsigned hash = 0;
   for (size_t at = 0; at < items; at++) hash = hash * 31 + data[at];
   printf("%08x\n", hash), fflush(stdout);

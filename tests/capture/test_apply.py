@@ -41,6 +41,10 @@ def test_only_the_very_launch_that_was_tuned_is_changed(run, host, monkeypatch):
     assert not changed(VALUE="6")
     assert not changed(OPTIONS="-I . -DOTHER")
     assert not changed(POCL_DEVICES="basic")
+    assert changed(POCL_EXTRA_BUILD_FLAGS="")
+    said = run("sh", "-c", f"{exports} exec {host}", AMD_OCL_BUILD_OPTIONS="-DOTHER").stderr
+    assert CHANGED not in said and said.count("AMD_OCL_BUILD_OPTIONS adds build options") == 1
+    assert not changed(AUTOTUNE_RECORD=".", AUTOTUNE_RECORD_LIMITS="1 1 0"), "during a capture"
     Path("gain.h").write_text("#define GAIN 4\n")
     assert not changed()
     Path("gain.h").write_text("#define GAIN 3\n")
