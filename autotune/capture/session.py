@@ -38,7 +38,6 @@ _REASONS = {
     "unfinished": "the program ended before the launch did",
     "elsewhere": "the process that was copying it has died",
 }
-_COMMUTING = r"(?m)^\s*atom(ic)?_(add|sub|inc|dec|min|max|and|or|xor)\("
 _FIXED = "The kernel may depend on its local size. Remove this line to search that too."
 _OWN = "The first values are the program's own, and so the baseline. Add defines to tune them too."
 
@@ -48,8 +47,8 @@ def _why_held(kernel: Kernel | None, unseen_headers: bool) -> str:
         return "its source is unknown, or cannot be read"
     if kernel.sees_group:
         return "it may be able to tell its local size"
-    if re.search(r"\b(printf|atom(ic)?_\w+)\(", re.sub(_COMMUTING, "", kernel.code)):
-        return "its atomics or printf show the order of its work items"
+    if kernel.shows_order:
+        return "its atomics or printf may show the order of its work items"
     return "it names a header by a macro or an option" * unseen_headers
 
 

@@ -13,7 +13,7 @@ static const char *SOURCE =
     "kernel void plain(global int *a, int n) {"
     "  int i = get_global_id(0); a[i] = a[i] * GAIN + n; }\n"
     "kernel void grouped(global int *a, int n) { a[get_global_id(0)] += get_local_id(0); }\n"
-    "kernel void ordered(global int *a, int n) { int was = atomic_inc(a); a[1] = was >= 0; }\n";
+    "kernel void ordered(global int *a, int n) { atomic_add(a, 0); atomic_min(a, n); }\n";
 
 static size_t setting(const char *name, size_t usual) {
   return getenv(name) ? (size_t)atoi(getenv(name)) : usual;

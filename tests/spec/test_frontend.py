@@ -119,8 +119,9 @@ def test_what_the_linker_supplies_may_tell_the_group():
     int twin(float) __attribute__((overloadable));
     int inner(void) { int hidden(void); return hidden(); }
     int later(int); int later(int a) { return abs(a); } constant int own = 1;
+    int a$b(void) { return get_local_id(0); } int über(void) { return a$b(); } int c$d(void);
     """
-    calls = "elsewhere(0)", "labelled(0)", "lane", "twin(1.0f)", "inner()"
+    calls = "elsewhere(0)", "labelled(0)", "lane", "twin(1.0f)", "inner()", "über()", "c$d()"
     seeing = [
         *(f"*y = {call};" for call in calls),
         '__asm__("");',

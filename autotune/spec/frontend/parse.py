@@ -205,7 +205,7 @@ def parse(question: Question) -> Facts:
                     kernel, cursor, "\n".join(map(texts.__getitem__, reached)), facts, usage
                 )
                 if not kernel.sees_group and (
-                    foreign & words_in(kernel.code) or any(map(usage.declares_a_function, reached))
+                    foreign & _names_in(kernel.code) or any(map(usage.declares_a_function, reached))
                 ):
                     kernel = kernel._replace(sees_group=True, shows_order=True)
             facts.kernels[name] = kernel
@@ -230,10 +230,15 @@ def _declared(cursor: Any, text: str, macros: frozenset[str], head: str) -> Kern
     return Kernel(cursor.spelling, tuple(parameters), required, macros, head)
 
 
+def _names_in(code: str) -> set[str]:
+    """Clang takes `$` and most of Unicode in a name, even at its start."""
+    return set(re.findall(r"[\w$\x80-\U0010ffff]+", code))
+
+
 def _with_callees(name: str, texts: Mapping[str, str]) -> list[str]:
     reached = [name]
     for caller in reached:
-        reached += sorted((words_in(texts[caller]) & texts.keys()) - {*reached})
+        reached += sorted((_names_in(texts[caller]) & texts.keys()) - {*reached})
     return reached
 
 
