@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -131,6 +131,17 @@ def _overlapping(args: Sequence[Given]) -> list[list[int]]:
     return sorted(groups)
 
 
+def _sharing(args: Sequence[Given], written: Sequence[bool]) -> Iterator[list[int]]:
+    """A spec's image has memory of its own, which is the same only while nothing writes to it."""
+    for group in _overlapping(args):
+        if not group[1:] or all(args[at].image[0] == _BUFFER for at in group):
+            yield group
+        elif any(written[at] for at in group):
+            raise NotCapturedError("it writes to memory that an image shares with another argument")
+        else:
+            yield from ([at] for at in group)
+
+
 def _all_changed(before: Path, after: Path, width: int) -> bool:
     old, new = (mapped(path).view(f"u{width}") for path in (before, after))
     steps = (slice(at, at + (1 << 20)) for at in range(0, len(old), 1 << 20))
@@ -150,7 +161,8 @@ def arguments_of(launch: Launch, known: Sequence[Parameter], folder: Path) -> Ar
     ]
     changed = [after.exists() for _, after in files]
     arrays, passed = [], [*names]
-    for group in _overlapping(given):
+    written = [new or bool(p and p.writes) for new, p in zip(changed, parameters, strict=True)]
+    for group in _sharing(given, written):
         owner, first = group[0], given[group[0]]
         nbytes = max(given[at].offset + given[at].size for at in group) - first.offset
         starts = {at: given[at].offset - first.offset for at in group}

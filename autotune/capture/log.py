@@ -25,7 +25,7 @@ class Given(NamedTuple):
     value: str = ""
     sampler: tuple[int, ...] = ()
     root: int = 0
-    """The buffer that it is, or is a part of."""
+    """The buffer that it is, or is a part of; 1 for the host's memory."""
     offset: int = 0
     image: tuple[int, ...] = ()
     """OpenCL's codes for its type of memory, channel order and channel type."""

@@ -20,7 +20,7 @@ typedef struct Object {
   union {
     struct { Handle root; size_t offset, size, region[3]; u32 type; Format format; } memory;
     struct { u32 normalized, addressing, filter; } sampler;
-    struct { int profiled_by_us; } queue;
+    struct { int profiled_by_us; u64 *list; size_t list_size; } queue; /* the list as it was given */
     struct { int from_source; u64 id; } program;
     struct { u64 program; u32 count; Arg *args; char *name; int has_source, svm; } kernel;
     struct { u64 *first; _Atomic u64 varied; _Atomic int claimed, sizes; } seen;
@@ -195,7 +195,6 @@ static Handle new_memory(Table next, Handle handle) {
   ASK(clGetMemObjectInfo, handle, MEM_TYPE, it.type);
   if (it.type == BUFFER_TYPE) {
     ASK(clGetMemObjectInfo, handle, MEM_SIZE, it.size);
-    ASK(clGetMemObjectInfo, handle, MEM_PARENT, it.root);
     ASK(clGetMemObjectInfo, handle, MEM_OFFSET, it.offset);
   } else {
     ASK(clGetImageInfo, handle, IMAGE_FORMAT, it.format);
@@ -208,6 +207,13 @@ static Handle new_memory(Table next, Handle handle) {
       if (extent && !unused) it.size *= it.region[axis++] = extent;
     }
   }
+  u64 flags = 0;
+  ASK(clGetMemObjectInfo, handle, MEM_FLAGS, flags);
+  ASK(clGetMemObjectInfo, handle, MEM_PARENT, it.root);
+  Object *parent = it.root ? known(MEMORY, it.root) : NULL;
+  if (parent) it.root = parent->memory.root, it.offset += parent->memory.offset;
+  else if (!it.root && flags & USES_HOST_MEMORY && !ASK(clGetMemObjectInfo, handle, MEM_HOST_POINTER, it.offset))
+    it.root = (Handle)1; /* all of these are parts of the host's memory, at their addresses */
   it.root = it.root ? it.root : handle;
   made->memory = it;
   made->hash = MIX(MIX(mix_word(MIX(SEED, it.type), it.size), it.region), it.format);

@@ -81,6 +81,9 @@ subprocess.run([sys.executable, __file__, "child"], check=True)
 same, whole = buffer(16), buffer(4096)
 add(same, same, buffer(16), 16, offset=(4,))
 add(whole.get_sub_region(8192, 512), *(whole.get_sub_region(at, 2048) for at in (1024, 2048)), 128)
+host = np.arange(24, dtype="i4")
+twins = [cl.Buffer(context, flags.USE_HOST_PTR, hostbuf=host) for _ in "ab"]
+add(twins[0], buffer(24), twins[1], 24)
 
 format_ = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.UNORM_INT8)
 pixels = np.arange(8 * 16 * 4, dtype="u1").reshape(8, 16, 4)

@@ -31,7 +31,7 @@ def test_every_kind_of_argument_replays_and_tunes(run):
     plain = run(*program, status=7, input="typed")
     done = run(*CAPTURE, "out", "--limit", "1", "--check", "--", *program, status=7, input="typed")
     assert done.stdout == plain.stdout
-    assert "Of 10 launches, 8 have a spec, and 8 replay with equal outputs." in done.stderr
+    assert "Of 11 launches, 9 have a spec, and 9 replay with equal outputs." in done.stderr
     assert re.search(r"shared +not captured: .*SVM", done.stderr)
     assert re.search(r"large +not captured: .*--limit", done.stderr)
 
@@ -43,12 +43,13 @@ def test_every_kind_of_argument_replays_and_tunes(run):
     assert sorted(size["n"] for size in spec("out/add.yaml")["sizes"]) == [32, 48, 64]
     assert {"name": "a", "same_as": "out"} in spec("out/add-2.yaml")["args"]
     assert spec("out/add-2.yaml")["global_offset"] == [4]
+    assert {"name": "b", "same_as": "out"} in spec("out/add-4.yaml")["args"], "one host array"
     # It waited for a write, which waited for a user event, and its output was then erased.
     assert (np.load("out/late/0/out.after.npy") == 8).all()
     assert not Path("out/.capture/raw").exists()
 
     work, errors = list_work(["out"], [])
-    assert not errors and len(work) == 8
+    assert not errors and len(work) == 9
     assert [each.weight for each in work] == sorted((each.weight for each in work), reverse=True)
     results = autotune.tune(["out/mixed.yaml", "out/add-3.yaml"], trials=1)
     assert all(r.best and "debian" in r.device.driver_version for r in results) and results[1]
