@@ -250,15 +250,22 @@ static int on_clGetProgramInfo(Table next, Handle of, u32 what, size_t size, voi
   return error;
 }
 
-static Handle new_queue(Handle handle, u64 flags) {
+static Handle new_queue(Handle handle, u64 flags, const u64 *list) {
   Object *made = folder ? born(QUEUE, handle) : NULL;
-  if (made) made->queue.profiled_by_us = !(flags & PROFILING);
+  if (!made) return handle;
+  size_t count = 0;
+  while (list && list[count]) count += 2;
+  free(made->queue.list);
+  made->queue.list = list ? malloc((count + 1) * sizeof *list) : NULL;
+  made->queue.list_size = made->queue.list ? (count + 1) * sizeof *list : 0;
+  if (made->queue.list) memcpy(made->queue.list, list, made->queue.list_size);
+  made->queue.profiled_by_us = !(flags & PROFILING);
   return handle;
 }
 
 static Handle on_clCreateCommandQueue(Table next, Handle context, Handle device, u64 flags, int *error) {
   u64 ours = folder ? flags | PROFILING : flags;
-  return new_queue(CL(clCreateCommandQueue)(context, device, ours, error), flags);
+  return new_queue(CL(clCreateCommandQueue)(context, device, ours, error), flags, NULL);
 }
 
 static Handle on_clCreateCommandQueueWithProperties(Table next, Handle context, Handle device,
@@ -268,14 +275,22 @@ static Handle on_clCreateCommandQueueWithProperties(Table next, Handle context, 
     if (*at == QUEUE_PROPERTIES) list[1] |= flags = at[1];
     else *to++ = at[0], *to++ = at[1];
   const u64 *ours = folder ? list : given;
-  return new_queue(CL(clCreateCommandQueueWithProperties)(context, device, ours, error), flags);
+  return new_queue(CL(clCreateCommandQueueWithProperties)(context, device, ours, error), flags, given);
 }
 
 static int on_clGetCommandQueueInfo(Table next, Handle of, u32 what, size_t size, void *value,
                                     size_t *got) {
+  Object *queue = folder ? known(QUEUE, of) : NULL;
+  size_t ours;
+  if (queue && what == QUEUE_PROPERTY_LIST && !CL(clGetCommandQueueInfo)(of, what, 0, NULL, &ours)) {
+    if (value && size < queue->queue.list_size) return INVALID_VALUE;
+    if (value && queue->queue.list) memcpy(value, queue->queue.list, queue->queue.list_size);
+    if (got) *got = queue->queue.list_size;
+    return 0;
+  }
   int error = CL(clGetCommandQueueInfo)(of, what, size, value, got);
-  Object *queue = !error && value && what == QUEUE_PROPERTIES ? known(QUEUE, of) : NULL;
-  if (queue && queue->queue.profiled_by_us) *(u64 *)value &= ~(u64)PROFILING;
+  if (!error && value && what == QUEUE_PROPERTIES && queue && queue->queue.profiled_by_us)
+    *(u64 *)value &= ~(u64)PROFILING;
   return error;
 }
 

@@ -105,7 +105,7 @@ erased = cl.enqueue_fill_buffer(loose, out, np.int32(0), 0, 32, wait_for=[launch
 show(points, loose)
 gate.set_status(cl.command_execution_status.COMPLETE)
 show(out, loose, wait_for=[erased])
-print(queue.properties, loose.properties)
+print([(q.properties, q.get_info(cl.command_queue_info.PROPERTIES_ARRAY)) for q in (queue, loose)])
 
 kernels["shared"](queue, (8,), None, cl.SVM(svm := cl.csvm_empty(context, 8, "i4"))).wait()
 kernels["large"](queue, (8,), None, buffer(1 << 19)).wait()
