@@ -53,7 +53,7 @@ static void read_settings(void) {
     sscanf(limits, "%" SCNu64 " %" SCNu64 " %d", &max_bytes, &max_sizes, &refuses_binaries);
   verbose = !!getenv("AUTOTUNE_APPLY_VERBOSE");
   if (table && !max_bytes) read_table(table); /* a capture is of the program's own launches */
-  look_for_hidden_options();
+  look_for_hidden_options(SEED);
   LOG("start", "%s", "");
 }
 
@@ -66,7 +66,8 @@ static Handle new_kernel(Table next, Handle handle, Handle of) {
   free(it->args), free(it->name);
   *it = (typeof(*it)){.program = program ? program->program.id : 0};
   if (!folder && !lookup(WANTED, it->program, 0)) return handle;
-  it->has_source = program && program->program.from_source;
+  /* With hidden options only the binary says what the kernel does. */
+  it->has_source = program && program->program.from_source && !hidden_options;
   if (ASK(clGetKernelInfo, handle, KERNEL_ARGS, it->count) ||
       !(it->args = calloc(it->count + 1, sizeof(Arg))) ||
       !(it->name = text_of(CL(clGetKernelInfo), handle, KERNEL_NAME)))

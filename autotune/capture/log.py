@@ -118,9 +118,8 @@ def read_log(folder: Path) -> Log:
             case "build" if "text" in line:
                 headers = [[_text(h["path"]), h["text"]] for h in line["headers"][1:]]
                 texts = {name: _text(line[name]) for name in ("options", "cwd")}
-                log.builds.setdefault(
-                    line["id"], {"text": line["text"], "headers": headers} | texts
-                )
+                build = {"text": line["text"], "headers": headers, "unseen": line.get("unseen", 1)}
+                log.builds.setdefault(line["id"], build | texts)
             case "binary" if line["id"] != line["of"]:
                 log.binaries[line["id"]] = line["of"]
             case "code":

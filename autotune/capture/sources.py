@@ -13,10 +13,16 @@ from typing import Any
 from autotune import paths
 from autotune.capture.log import Line, Log
 from autotune.db.store import keep_in_cache, write_atomically
+from autotune.spec.model import LOCALS
 
-_UNSEEN = rb"(?m)^[ \t]*#[ \t]*include[ \t]+\w"
-"""A header that a macro names. The layer does not expand macros."""
-_UNSEEN_FLAGS = "-include", "--include", "-isystem", "-iquote", "-idirafter"
+_INCLUDE = rb"((?:#|%:)[ \t]*(?:include|include_next|import)[ \t]*)"
+_LOCAL = rb"%b[^\n]*?[\">]|((?:\b|(?<=-[DU]))(?:%b)_*\b)" % (_INCLUDE, "|".join(LOCALS).encode())
+_WITH_OPERAND = "-D", "-U", "-I", "-include", "--include", "-isystem", "-iquote", "-idirafter"
+
+
+def _without_locals(text: bytes) -> bytes:
+    """A spec defines these names as the local size, so a program's own get one more underscore."""
+    return re.sub(_LOCAL, lambda found: found[0] + b"_" * bool(found[2]), text)
 
 
 def _note(binary: str) -> Path:
@@ -72,10 +78,7 @@ class Sources:
 
     def has_unseen_headers(self, program: str) -> bool:
         """Whether it may read a file that the layer has not hashed."""
-        build = self.builds[program]
-        texts = map(self._read, (build["text"], *(text for _, text in build["headers"])))
-        by_flag = any(word.startswith(_UNSEEN_FLAGS) for word in build["options"].split())
-        return by_flag or any(re.search(_UNSEEN, text) for text in texts)
+        return bool(self.builds[program].get("unseen", True))
 
     def copy(self, program: str, into: Path, kernel: str) -> dict[str, Any]:
         """Write the source and its headers, and give the keys for a spec beside that folder."""
@@ -98,9 +101,9 @@ class Sources:
 
         texts = {into / f"{kernel}.cl": build["text"]} | {mirror(p): t for p, t in build["headers"]}
         for file, name in texts.items():
-            text = self._read(name)
+            text = _without_locals(self._read(name))
             for path in (path for path in found if path.startswith("/")):
-                pattern = rb'(#[ \t]*include[ \t]*)["<]' + re.escape(os.fsencode(path)) + rb'[">]'
+                pattern = _INCLUDE + b'["<]' + re.escape(os.fsencode(path)) + rb'[">]'
                 near = os.fsencode(os.path.relpath(mirror(path), file.parent))
                 text = re.sub(pattern, rb'\1"' + near.replace(b"\\", b"\\\\") + b'"', text)
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -110,7 +113,11 @@ class Sources:
             folders.append(str(mirror(name).relative_to(into.parent)))
         if self.has_unseen_headers(program):
             folders += map(whole, [*searched, "."])
-        options = [word for word in words if not word.startswith("-I")]
+        options = [
+            os.fsdecode(_without_locals(os.fsencode(word))) if word[:2] in ("-D", "-U") else word
+            for word in words
+            if not word.startswith("-I")
+        ]
         options += [f'-I"{name}"' if " " in name else f"-I{name}" for name in folders]
         return {"source": f"{into.name}/{kernel}.cl", "options": options}
 
@@ -119,7 +126,7 @@ def _words(options: str) -> list[str]:
     """Each flag joined with its operand."""
     words: list[str] = []
     for word in re.findall(r'(?:[^\s"]|"[^"]*")+', options):
-        if words and words[-1] in ("-D", "-U", "-I", *_UNSEEN_FLAGS):
+        if words and words[-1] in _WITH_OPERAND:
             words[-1] += word if len(words[-1]) == 2 else f" {word}"
         else:
             words.append(word)

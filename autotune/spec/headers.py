@@ -19,8 +19,9 @@ from autotune.spec.source import MAX_BYTES, read_text, without_comments
 
 _MAX_CANDIDATES = 20_000
 MARK = "AUTOTUNE_DEFINITION_OF_"
-_DIRECTIVE = re.compile(r"\s*#\s*(include|define)\b(.*)")
-_LITERAL = re.compile(r'\s*#\s*(include)\s*(["<][^">]+[">])')
+_HASH = r"\s*(?:#|%:|\?\?=)\s*"
+_DIRECTIVE = re.compile(rf"{_HASH}(include|include_next|import|define)\b(.*)")
+_LITERAL = re.compile(rf'{_HASH}(include|include_next|import)\s*(["<][^">]+[">])')
 
 _Choices = dict[str | int, int]
 """Which definition holds, by a macro's name, and which setting, by the number of its list."""
@@ -123,7 +124,8 @@ class Inliner:
         self._budget -= len(text) + 1000
         if self._budget < 0:
             raise SpecError(f"{self._where}: with its headers it exceeds {MAX_BYTES >> 20} MiB")
-        if "#" not in text or ("include" not in text and not within):
+        unspliced = text.replace("\\\n", "")
+        if not (within or "include" in unspliced or "import" in unspliced):
             return text
         lines = text.split("\n")
         for first, last, found in self._directives(without_comments(text).split("\n")):
@@ -141,7 +143,7 @@ class Inliner:
         """The first and last line of each that matters, and its parts."""
         for first, code in enumerate(lines):
             last = first
-            while self._settings and code.endswith("\\") and last + 1 < len(lines):
+            while code.endswith("\\") and code.lstrip()[0] in "#%?" and last + 1 < len(lines):
                 last += 1
                 code = code[:-1] + lines[last]
             if found := (_DIRECTIVE if self._settings else _LITERAL).match(code):
@@ -158,17 +160,20 @@ class Inliner:
 
     def _included(self, found: re.Match[str], folder: Path, within: tuple[Path, ...]) -> str:
         """Lines to put in place of an `#include`."""
-        tests = self._candidates(found[2].strip(), folder)
+        after = within[-1] if within and found[1] == "include_next" else None
+        tests, once = self._candidates(found[2].strip(), folder, after), found[1] == "import"
         if len(tests) <= 1:
-            return "".join(self._body(header, within) for header in tests if header)
+            return "".join(self._body(header, within, once) for header in tests if header)
         branches = [
-            f"if {' || '.join(sorted(builds))}\n{self._body(header, within)}\n#el"
+            f"if {' || '.join(sorted(builds))}\n{self._body(header, within, once)}\n#el"
             for header, builds in sorted(tests.items(), key=lambda pair: min(pair[1]))
             if header
         ]
         return f"#{''.join(branches)}se\n{found[0]}\n#endif"
 
-    def _candidates(self, operand: str, folder: Path) -> dict[Path | None, list[str]]:
+    def _candidates(
+        self, operand: str, folder: Path, after: Path | None
+    ) -> dict[Path | None, list[str]]:
         """Each header that an include may mean, with a test for each way in which it does."""
         tests: dict[Path | None, list[str]] = {}
         pending: list[_Choices] = [{}]
@@ -179,7 +184,8 @@ class Inliner:
                     "meanings; pick the header with #if"
                 )
             build = _Build(chosen, pending, self._defined, self._settings)
-            header = self._find(name := _file_name(operand, build), folder, build)
+            name = _file_name(operand, build)
+            header = self._next(name, after) if after else self._find(name, folder, build)
             if header or not build.lacks_macro:
                 self.missing |= {} if header else {name or operand: None}
                 tests.setdefault(header, []).append(" && ".join(sorted(build.tests)))
@@ -195,8 +201,13 @@ class Inliner:
                 return header
         return None
 
-    def _body(self, header: Path, within: tuple[Path, ...]) -> str:
-        text = "" if header in within else _once(read_text(header, self._where))
+    def _next(self, name: str, after: Path) -> Path | None:
+        """`#include_next` goes on from the folder in which its own header was found."""
+        own = (at for at, f in enumerate(self._search, 1) if after in (f / name, f / after.name))
+        return _first(name, self._search[next(own, 0) :])
+
+    def _body(self, header: Path, within: tuple[Path, ...], once: bool) -> str:
+        text = "" if header in within else _once(read_text(header, self._where), once)
         body = self.inline(text, header.parent, header.name, (*within, header))
         return f'#line 1 "{header.name}"\n{body}'
 
@@ -213,7 +224,9 @@ def _first(name: str, folders: Sequence[Path]) -> Path | None:
     return next((path.resolve() for path in places if os.path.isfile(path)), None)
 
 
-def _once(header: str) -> str:
+def _once(header: str, imported: bool) -> str:
     guard = "AUTOTUNE_ONCE_" + hashlib.sha256(header.encode()).hexdigest()[:12]
     body, count = re.subn(r"(?m)^[ \t]*#[ \t]*pragma[ \t]+once\b", f"#define {guard}", header)
+    if imported and not count:
+        return f"#ifndef {guard}\n#define {guard}\n#line 1\n{body}\n#endif"
     return f"#ifndef {guard}\n#line 1\n{body}\n#endif" if count else header
