@@ -49,6 +49,11 @@ class Arguments(NamedTuple):
     arrays: list[Array]
 
 
+def is_name(word: str) -> bool:
+    """In a spec. Compilers take more."""
+    return word.isascii() and word.isidentifier()
+
+
 def mapped(path: Path) -> Any:
     return np.memmap(path, np.uint8, "r", HEADER)
 
@@ -152,7 +157,7 @@ def arguments_of(launch: Launch, known: Sequence[Parameter], folder: Path) -> Ar
     """`known` is the kernel's parameters, or empty. `folder` has the layer's files."""
     given = launch.args
     parameters: Sequence[Parameter | None] = known or [None] * len(given)
-    names = [p.name if p else f"arg{at}" for at, p in enumerate(parameters)]
+    names = [p.name if p and is_name(p.name) else f"arg{at}" for at, p in enumerate(parameters)]
     names = [name + "_" * keyword.iskeyword(name) for name in names]
     args = [_plain(*pair) for pair in zip(given, parameters, strict=True)]
     files = [

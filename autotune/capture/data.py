@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -57,15 +58,22 @@ def file_of(folder: Path, name: str, after: bool) -> Path:
     return changed if after and changed.exists() else folder / f"{name}.npy"
 
 
-def _adopt(raw: Path, path: Path, array: Array) -> None:
-    """Without a copy, which a full disk would have no room for."""
+def _header(array: Array) -> bytes:
     header, dtype = io.BytesIO(), np.dtype(array.dtype)
     facts = {"descr": dtype.str, "fortran_order": False, "shape": (array.nbytes // dtype.itemsize,)}
     np.lib.format.write_array_header_1_0(header, facts)
     assert header.tell() == HEADER
+    return header.getvalue()
+
+
+def _adopt(raw: Path, path: Path, array: Array) -> None:
+    """Without a copy, which a full disk would have no room for. `raw` stays until the spec is whole."""
     with raw.open("r+b") as file:
-        file.write(header.getvalue())
-    os.replace(raw, path)
+        file.write(_header(array))
+    try:
+        os.link(raw, path)
+    except OSError:  # some file systems have no links
+        shutil.copyfile(raw, path)
 
 
 def keep_arrays(arrays: Sequence[Array], folder: Path) -> None:
@@ -82,7 +90,9 @@ def keep_arrays(arrays: Sequence[Array], folder: Path) -> None:
             for file, start in pieces:
                 piece = mapped(file)
                 whole[start : start + len(piece)] = piece
-            np.save(path, whole.view(array.dtype))
+            with path.open("wb") as out:  # numpy's own writing loses the reason for a failure
+                out.write(_header(array))
+                out.write(whole.data)
 
 
 def write_functions(path: Path, arrays: Sequence[Array], sizes: Sequence[Size]) -> None:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from autotune.capture.log import Launch
 from autotune.tuning.folder import Captured, Site
 
+WAITING = "it is recorded, but there was no room for its spec"
+
 
 class Row(NamedTuple):
     """What became of the launches of one shape."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -38,14 +39,22 @@ class Places:
     @contextmanager
     def reserving(self) -> Iterator[None]:
         """Holds some of the disk while the program runs, so that the specs can then be written."""
-        with (file := self.raw / "reserve").open("wb") as held, suppress(OSError):
+        file = self.raw / "reserve"
+        with suppress(OSError), file.open("wb") as held:
             os.posix_fallocate(held.fileno(), 0, min(_RESERVE, shutil.disk_usage(file).free // 4))
-        yield
-        file.unlink(missing_ok=True)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                file.unlink()
+
+    def recordings(self) -> list[Path]:
+        """Those that are not yet specs, the oldest first. A full disk or a kill may have left some."""
+        return [*sorted(self._own.glob("waiting-*")), *filter(Path.exists, [self.raw])]
 
     @contextmanager
     def recording(self, max_bytes: int, refuse_binaries: bool) -> Iterator[dict[str, str]]:
-        """Gives the variables under which the layer records into `raw`, which is then removed."""
+        """Gives the variables under which the layer records into `raw`."""
         (self._own / "opencv").mkdir(parents=True, exist_ok=True)  # OpenCV warns if it must make it
         limits = f"{max_bytes} {MAX_SIZES} {refuse_binaries:d}"
         lock = FileLock(self._own / "lock")
@@ -54,9 +63,11 @@ class Places:
         except Timeout:
             raise AutotuneError(f"{self.top}: another capture is writing to it; wait") from None
         try:
-            shutil.rmtree(self.raw, ignore_errors=True)
-            self.raw.mkdir()
+            if any(self.raw.glob("*.log")):
+                self.raw.rename(self._own / f"waiting-{time.time_ns()}")
+            self.raw.mkdir(exist_ok=True)
             yield {"AUTOTUNE_RECORD": str(self.raw), "AUTOTUNE_RECORD_LIMITS": limits} | self.caches
         finally:
-            shutil.rmtree(self.raw, ignore_errors=True)
+            with suppress(OSError):
+                self.raw.rmdir()
             lock.release()
