@@ -2,7 +2,8 @@
    of a table; Python makes every decision. Without one of these it only forwards:
 
      AUTOTUNE_RECORD  the folder to write to, with AUTOTUNE_RECORD_LIMITS="bytes sizes refuse"
-     AUTOTUNE_APPLY   the table, with AUTOTUNE_APPLY_VERBOSE to name each changed launch */
+     AUTOTUNE_APPLY   the table's path, or its text, which starts with '#'. With AUTOTUNE_APPLY_VERBOSE,
+                      each changed launch is named */
 
 #define _GNU_SOURCE
 #define _FILE_OFFSET_BITS 64
@@ -29,8 +30,8 @@
 #include "record.h"
 
 /* A row is a build, a shape, the values that must be as they were, their hash, and a local size. */
-static void read_table(const char *path) {
-  FILE *file = fopen(path, "re");
+static void read_table(const char *given) {
+  FILE *file = *given == '#' ? fmemopen((void *)given, strlen(given), "r") : fopen(given, "re");
   for (char text[512]; file && fgets(text, sizeof text, file);) {
     u64 program, shape, pinned, hash;
     size_t local[3];

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import resource
 import signal
@@ -57,10 +58,17 @@ def run(command: Sequence[str], variables: Mapping[str, str]) -> int:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
+def _flush() -> None:
+    try:
+        sys.stderr.flush()
+    except OSError:  # it is on a full disk. Python would try again at its end, and exit with 120
+        sys.stderr = io.StringIO()
+
+
 def end_as(status: int) -> NoReturn:
     """As the program has ended."""
+    _flush()
     if status < 0:
-        sys.stderr.flush()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):  # SIGKILL has no handler
             signal.signal(-status, signal.SIG_DFL)
@@ -69,7 +77,7 @@ def end_as(status: int) -> NoReturn:
 
 
 def become(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
-    sys.stderr.flush()
+    _flush()
     for number in _IGNORED_BY_PYTHON:
         signal.signal(number, signal.SIG_DFL)
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import xor
@@ -22,9 +22,12 @@ from autotune.tuning.folder import MANIFEST, Captured, Site, read_manifest
 
 UNTUNED = "it is not tuned"
 _NO_GAIN = "no local size beat the program's own beyond noise"
+_OLD = "an older autotune captured it, with fewer checks; capture into a new folder"
 _SURE_GAIN = 1.25
 _LEAST_ON_A_CPU = 1.1
 """A replay finds its data in the caches, and a smaller gain may not recur in the program."""
+_MAX_VARIABLE = 100_000
+"""Linux starts no program with a variable of more than 128 KiB."""
 _HEAD = "# build, shape, pinned arguments, their hash, local size\n"
 
 
@@ -72,11 +75,16 @@ def _verdict(places: Places, proposal: Decision, devices: Devices) -> tuple[floa
         return min(gains), ""
 
 
-def _proposals(places: Places, db: store.PathLike | None) -> Iterator[Decision]:
+def check_is_capture(places: Places) -> None:
     if not (places.top / MANIFEST).is_file():
         mend = f"make one with: autotune capture -o {places.top} -- PROGRAM"
         raise SpecError(f"{places.top}: is no capture, as it has no {MANIFEST}; {mend}")
+
+
+def _proposals(places: Places, db: store.PathLike | None) -> Iterator[Decision]:
+    builds = Sources(places.sources).builds
     for name, captured in read_manifest(places.top).items():
+        captured.held = captured.held or _OLD * ("unseen" not in builds.get(captured.program, {}))
         try:
             spec = None if captured.held else read_spec(places.top / f"{name}.yaml")
             reason = captured.held
@@ -95,8 +103,11 @@ def _rows(decision: Decision, sources: Sources) -> Iterator[str]:
         yield f"{program} {site.shape} {mask:x} {values:x} {local}  # {decision.spec}\n"
 
 
-def decide(places: Places, db: store.PathLike | None = None) -> list[Decision]:
+def decide(
+    places: Places, db: store.PathLike | None = None, must_write: bool = True
+) -> list[Decision]:
     """Brings the table up to date. A proposal is put to the device once; its verdict is kept."""
+    check_is_capture(places)
     decisions, verdicts = [], {}
     with suppress(OSError, ValueError):
         verdicts = json.loads(places.verdicts.read_bytes())
@@ -114,8 +125,33 @@ def decide(places: Places, db: store.PathLike | None = None) -> list[Decision]:
             decisions.append(decision._replace(local=local, gain=gain, reason=reason))
     if len(verdicts) > known:
         store.keep_in_cache(places.verdicts, json.dumps(verdicts))
-    sources = Sources(places.sources)
-    text = _HEAD + "".join(row for each in decisions if each.local for row in _rows(each, sources))
-    if not places.table.exists() or places.table.read_text() != text:
-        store.write_atomically(places.table, text)
+    # What another database gave stays, as scripts from `apply --env` go on reading the table.
+    sources, old = Sources(places.sources), _stored(places)
+    untuned = {
+        (program, each.site.shape)
+        for each in decisions
+        if each.reason == UNTUNED
+        for program in sources.names_of(each.captured.program)
+    }
+    kept = "".join(row for row in old.splitlines(True) if (*row.split()[:2],) in untuned)
+    if (text := _text(places, decisions) + kept) != old:
+        (store.write_atomically if must_write else store.keep_in_cache)(places.table, text)
     return decisions
+
+
+def _stored(places: Places) -> str:
+    with suppress(OSError):
+        return places.table.read_text(errors="replace")
+    return ""
+
+
+def _text(places: Places, decisions: Sequence[Decision]) -> str:
+    sources = Sources(places.sources)
+    return _HEAD + "".join(row for each in decisions if each.local for row in _rows(each, sources))
+
+
+def for_the_layer(places: Places, decisions: Sequence[Decision]) -> str:
+    """The table's path, or these rows themselves if it has others too or could not be written."""
+    if (text := _text(places, decisions)) == _stored(places):
+        return str(places.table)
+    return text[: text.rindex("\n", 0, _MAX_VARIABLE) + 1]

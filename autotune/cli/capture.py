@@ -5,18 +5,41 @@ from __future__ import annotations
 import os
 import shlex
 import tempfile
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
 
 from autotune.cli import options
+from autotune.errors import AutotuneError
 
-tell = partial(click.echo, err=True)
-"""Standard output is the program's."""
 preload = click.option(
     "--preload", is_flag=True, help="Take the place of libOpenCL through LD_PRELOAD."
 )
+
+
+def tell(message: str) -> None:
+    """Standard output is the program's. Standard error may be a file on a full disk."""
+    with suppress(OSError):
+        click.echo(message, err=True)
+
+
+@contextmanager
+def _beside_the_program(outcome: str) -> Iterator[None]:
+    """A step of ours that fails must neither stop the program nor replace its exit status."""
+    try:
+        yield
+    except Exception as problem:
+        import traceback
+
+        from autotune.report.terminal import printable
+
+        if isinstance(problem, OSError):
+            why = f"{problem.filename or 'a file'}: {problem.strerror}"
+        else:
+            why = str(problem) if isinstance(problem, AutotuneError) else traceback.format_exc()
+        tell(f"autotune: {outcome}: {printable(why)}")
 
 
 class WithProgram(click.Command):
@@ -80,18 +103,28 @@ def capture(
         from autotune.capture.log import read_log
         from autotune.capture.session import write_specs
 
-        rows = write_specs(places, log := read_log(places.raw))
-    if not rows:
-        tell(f"autotune: {log.why_empty(program[0])}")
-        process.end_as(status)
+        rows = []
+        for folder in places.recordings():
+            with _beside_the_program("a recording is not yet made into specs"):
+                rows += write_specs(places, log := read_log(folder))
+                if folder == places.raw and not rows:
+                    tell(f"autotune: {log.why_empty(program[0])}")
+        waiting = places.recordings()
     from autotune.capture.replay import differences
     from autotune.report import captured
     from autotune.tuning.folder import read_manifest
 
-    found = differences(places, read_manifest(places.top)) if check else None
-    tell(captured.kernels(rows, found))
+    found, named = None, shlex.quote(str(output))
+    with _beside_the_program("the launches are not checked"):
+        found = differences(places, read_manifest(places.top)) if check and rows else None
+    if rows:
+        tell(captured.kernels(rows, found))
+    if waiting:
+        tell(
+            f"What was recorded is kept. With more room, finish it: autotune capture -o {named} -- true"
+        )
     if any(row.spec for row in rows):
-        tell(f"To tune them: autotune run {shlex.quote(str(output))}")
+        tell(f"To tune them: autotune run {named}")
     process.end_as(status)
 
 
@@ -113,21 +146,26 @@ def apply(
     from autotune.capture.places import Places
     from autotune.report import captured
 
+    def variables() -> dict[str, str]:
+        decisions = table.decide(places, db, must_write=False)
+        if {each.reason for each in decisions if not each.captured.held} == {table.UNTUNED}:
+            where = f" --db {shlex.quote(str(db))}" * bool(db)
+            mend = f"autotune run {shlex.quote(str(folder))}{where}"
+            tell(f"autotune: nothing is tuned yet; first: {mend}")
+        found = layer.routes(program[0] if program else "", preload) | places.caches
+        found |= {"AUTOTUNE_APPLY": table.for_the_layer(places, decisions)}
+        return found | ({"AUTOTUNE_APPLY_VERBOSE": "1"} if verbose else {})
+
     own = dict(os.environ)  # loading pyopencl adds to it
-    decisions = table.decide(places := Places(folder), db)
-    if not (program or env):
-        click.echo(captured.decisions(decisions))
-        return
-    variables = layer.routes(program[0] if program else "", preload) | places.caches
-    variables |= {"AUTOTUNE_APPLY": str(places.table)}
-    variables |= {"AUTOTUNE_APPLY_VERBOSE": "1"} if verbose else {}
+    table.check_is_capture(places := Places(folder))
     if env:
-        click.echo("\n".join(f"export {k}={shlex.quote(v)}" for k, v in variables.items()))
-        return
-    reasons = {each.reason for each in decisions if not each.captured.held}
-    if reasons == {table.UNTUNED}:
-        tell(f"autotune: nothing is tuned yet; first: autotune run {shlex.quote(str(folder))}")
-    process.become(program, own | variables)
+        click.echo("\n".join(f"export {k}={shlex.quote(v)}" for k, v in variables().items()))
+    elif program:
+        with _beside_the_program("no launch is changed"):
+            own |= variables()
+        process.become(program, own)
+    else:
+        click.echo(captured.decisions(table.decide(places, db)))
 
 
 def trace_program(program: tuple[str, ...], output: Path, preload: bool) -> None:
@@ -142,11 +180,12 @@ def trace_program(program: tuple[str, ...], output: Path, preload: bool) -> None
         from autotune.capture.timeline import spans_of
         from autotune.diagnose.trace import write_trace
 
-        write_trace(output, spans := list(spans_of(log := read_log(Path(folder)))))
-    count = sum(launch.count for launch in log.launches.values())
-    some = f"{len(spans):,} of the " * (len(spans) < count) + f"{count:,} launches"
-    wrote = f"Wrote {some} to {output}; open it at https://ui.perfetto.dev"
-    tell(wrote if count else f"autotune: {log.why_empty(program[0])}")
+        with _beside_the_program("the trace is not written"):
+            write_trace(output, spans := list(spans_of(log := read_log(Path(folder)))))
+            count = sum(launch.count for launch in log.launches.values())
+            some = f"{len(spans):,} of the " * (len(spans) < count) + f"{count:,} launches"
+            wrote = f"Wrote {some} to {output}; open it at https://ui.perfetto.dev"
+            tell(wrote if count else f"autotune: {log.why_empty(program[0])}")
     process.end_as(status)
 
 

@@ -50,6 +50,16 @@ def test_only_the_very_launch_that_was_tuned_is_changed(run, host, monkeypatch):
     Path("gain.h").write_text("#define GAIN 3\n")
 
     places = Places(Path("out"))
+    rows = places.table.read_text()
+    said = run("autotune", "apply", "out", "--db", "empty", "-v", "--", host).stderr
+    assert "nothing is tuned" in said and CHANGED not in said and places.table.read_text() == rows
+
+    places.table.write_text("")
+    Path("out/.local-sizes.txt.tmp").mkdir()  # so that it cannot be written, as on a full disk
+    done = run("autotune", "apply", "out", "-v", "--", host)
+    assert done.stdout == plain and CHANGED in done.stderr and not places.table.read_text()
+    Path("out/.local-sizes.txt.tmp").rmdir()
+    places.table.write_text(rows)
     places.table.write_text(places.table.read_text().replace(" 1024 1 1", " 1000 1 1"))
     assert not changed(), "the driver refuses it, so the program's own is launched"
 

@@ -94,6 +94,56 @@ def test_a_crash_a_signal_and_a_full_disk_keep_what_was_captured(run, host):
     assert spec("full/plain.yaml")["sizes"] == [{"a_size": 64}]
 
 
+def test_a_failure_of_ours_keeps_the_programs_status_and_its_recording(run, host):
+    def ending(first):
+        return "--", "sh", "-c", f"ITEMS=64 {host}; {first}; exit 7"
+
+    said = run(*CAPTURE, "out", *ending("mkdir out/.capture.json.tmp"), status=7).stderr
+    assert "What was recorded is kept" in said
+    Path("out/.capture.json.tmp").rmdir()
+    assert "6 have a spec" in run(*CAPTURE, "out", "--", "true").stderr
+    assert (np.load("out/plain/0/a.after.npy") == 5).all()
+
+    assert (
+        "not written" in run("autotune", "trace", "-o", "/dev/full", *ending(":"), status=7).stderr
+    )
+    Path("out/capture.json").write_text("")
+    run("sh", "-c", '"$@" 2>/dev/full', "-", "autotune", "apply", "out", *ending(":"), status=7)
+
+
+def test_a_build_with_a_drivers_hidden_options_is_captured_as_its_binary(run, host):
+    Path("gain.h").write_text("#ifndef GAIN\n#define GAIN 3\n#endif\n")
+    hidden = "env", "ITEMS=64", "POCL_EXTRA_BUILD_FLAGS=-DGAIN=get_local_id(0)", host
+    assert "and 6 replay" in run(*CAPTURE, "out", "--check", "--", *hidden).stderr
+    assert "binary" in spec("out/plain.yaml") and read_manifest(Path("out"))["plain"].held
+
+
+def test_every_spelling_of_an_include_is_hashed_and_copied(run, host):
+    spellings = [
+        '#import "0.h"\n#import "0.h"',
+        '%:include "1.h"',
+        '#inc\\\nlude \\\r\n"2.h"',
+        '/**/ # /**/ include /**/ "3.h"',
+        "#include <4.h>",
+    ]
+    Path("gain.h").write_text("\n".join([*spellings, "#define GAIN (n0 + n1 + n2 + n3 + n4)\n"]))
+    for folder in "ab":
+        Path(folder).mkdir()
+    Path("a/4.h").write_text("#include_next <4.h>\n")
+    for at in range(5):
+        Path(f"b/{at}.h").write_text(f"enum {{ n{at} = {at} }};\n")
+    env = {"ITEMS": "64", "OPTIONS": "-I . -I a -I b"}
+    assert "and 6 replay" in run(*CAPTURE, "out", "--check", "--", host, **env).stderr
+    assert not read_manifest(Path("out"))["plain"].held
+    (build,) = json.loads(Path("out/.capture/sources/index.json").read_text())["builds"].values()
+    hashed = {os.path.normpath(path) for path, _ in build["headers"]}
+    assert hashed == {"gain.h", "a/4.h", *(f"b/{at}.h" for at in range(5))}
+
+    Path("gain.h").write_text('#define NAME "b/1.h"\n%:include/**/NAME\n#define GAIN n1\n')
+    run(*CAPTURE, "named", "--", host, **env)
+    assert read_manifest(Path("named"))["plain"].held
+
+
 @pytest.mark.parametrize("route", ["layers", "both", "linked", "opened"])
 def test_each_route_gives_a_trace_with_each_launch_once(run, host, route):
     env, flags = {}, ["--preload"] * (route == "both")
