@@ -18,12 +18,15 @@ from autotune.export.c import Printer, literal
 from autotune.export.launches import Walk
 from autotune.model.device import Device
 from autotune.model.plan import BATCH_SIZE, Role
-from autotune.model.trial import show
+from autotune.model.trial import Config, show
 from autotune.runtime.offers import Offer, Offers, Trust
+from autotune.spec.criteria import changes
 from autotune.spec.model import BATCH_MODIFIER, MAX_SIZE, Spec
 from autotune.spec.planner import BATCHING, Planner, define, spelled
 
-_PRELUDE, _FUNCTION = map(Path(__file__).with_name, ("prelude.h", "kernel.h.in"))
+_PRELUDE, _CANDIDATES, _FUNCTION = map(
+    Path(__file__).with_name, ("prelude.h", "candidates.h", "kernel.h.in")
+)
 _MAX_ARGS = 128
 _NO_OFFER = "this size breaks a constraint, or no config is known to be right at it"
 _BATCH_FIELDS = {BATCH_SIZE: "batch_size", BATCH_MODIFIER: "batch_modifier"}
@@ -49,6 +52,25 @@ def _offers(spec: Spec, roots: Sequence[Path], device: Device, defaults: Planner
             mend = f"run: autotune db verify {shlex.quote(spec.where)}"
             find.warn_once(f"{spec.name} {show(entry.size)}: is left out until checked; {mend}")
     return given
+
+
+def _failed(spec: Spec, roots: Sequence[Path], device: Device) -> list[Config]:
+    """The configs that have failed today's checks on a device, at any size."""
+    own = find.own_records(Planner(spec, device), [*roots, *find.seen_failing(spec)])
+    return [r.config for r in own.rejected if not changes(r.checked, own.criteria)]
+
+
+def _peer(device: Device) -> str:
+    """C knows `Device.hardware` by its words, so it needs none of the rules that found them."""
+    model, units = re.findall(r"(.*?)(?:-(\d+)cu)?$", device.hardware)[0]
+    said = re.findall(r"[a-z0-9]+", device.fingerprint.lower())
+    words = "".join(f"{word} " for word in re.findall(r"[a-z0-9]+", model) if word in said)
+    vendor = literal(f"\n{device.device_vendor.strip()}\n")
+    return f"{{{literal(words)}, {vendor}, {float(units or 0)}, 0}},"
+
+
+def _latest(sheet: Sheet) -> str:
+    return max((entry.date for entry in sheet.entries), default="")
 
 
 def _words(spec: Spec) -> Iterator[str]:
@@ -106,7 +128,8 @@ class _Function:
         tests = (f"!strcmp(size_{name}, {literal(c)}) ? {self.c.value(c)} : " for c in choices)
         return f"!size_{name} ? {self.c.value(choices[0])} : {''.join(tests)}-1.0"
 
-    def _offer(self, number: int, offer: Offer) -> str:
+    def _offer(self, number: int, offer: Offer, failed: Sequence[Sequence[Config]]) -> str:
+        """`failed` has each device's failures, none of which it may get from a peer."""
         config = [self.c.value(offer.config.get(name, 0)) for name in self.columns]
         bounds, rank = (self._code(e, self._places(config)) for e in (offer.bounds, offer.rank))
         zeroed = [
@@ -115,14 +138,22 @@ class _Function:
         ]
         cleared = "".join("01"[arg.name in zeroed] for arg in self.spec.args)
         options = _spelled(self.planner.param_options(offer.config))
-        rank = f"known == {number} && {bounds} != 0 ? {rank} : INFINITY"
+        names = [name for name in self.columns if name not in BATCHING]
+        barred = "".join(
+            f"known != {other} && "
+            for other, configs in enumerate(failed, 1)
+            if offer.entry and other != number
+            if any(all(c.get(n) == offer.config.get(n) for n in names) for c in configs)
+        )
+        rank = f"owner == {number} && {barred}{bounds} != 0 ? {rank} : INFINITY"
         return f'{{{rank}, "{offer.match}", "{cleared}", {options}, {{{", ".join(config)}}}}},'
 
     def text(self, roots: Sequence[Path], devices: Sequence[Device]) -> str:
         """Devices are numbered from 1, and 0 is any other."""
         spec, known = self.spec, [literal(device.fingerprint + "\n") for device in devices]
+        failed = [_failed(spec, roots, device) for device in devices]
         offers = (
-            self._offer(number, offer)
+            self._offer(number, offer, failed)
             for number, device in enumerate([Device(), *devices])
             for offer in _offers(spec, roots, device, self.planner)
         )
@@ -130,17 +161,22 @@ class _Function:
         walk = Walk(self.planner, self.c, places)
         several = bool(spec.steps[1:] or spec.steps[0].loops)
         inputs = [f"long long size_{name}, " for name in spec.size_names]
+        inputs += [f"const char *size_{name}, " for name in spec.types]
         own = spec.path != paths.bundled_specs().get(spec.name)
         run = shlex.join(["autotune", "run", spec.path.name if spec.path and own else spec.name])
-        body = Template(_FUNCTION.read_text()).substitute(
+        holes = dict(
             {field: places[name] for name, field in _BATCH_FIELDS.items()},
             name=self.stem,
-            inputs="".join([*inputs, *(f"const char *size_{name}, " for name in spec.types)]),
+            inputs="".join(inputs),
+            key_inputs="".join(["cl_device_id device, ", *inputs]).removesuffix(", "),
             source="\n        ".join(map(literal, spec.source.splitlines(keepends=True))),
             words=", ".join(map(literal, self.c.words)),
             columns=len(self.columns),
             offers="\n        ".join(offers),
             size="".join(f"{self._size(name)}, " for name in self.sizes),
+            sizes=len(self.sizes),
+            peers="\n        ".join(map(_peer, devices)),
+            settings=", ".join(f"config[{self.columns.index(n)}] = {places[n]}" for n in BATCHING),
             known="".join(f"!strcmp(d->identity, {s}) ? {n} : " for n, s in enumerate(known, 1)),
             mend=literal(f"{_NO_OFFER}; run: {run} --size ..."),
             rules="\n        ".join(walk.tests()),
@@ -149,12 +185,15 @@ class _Function:
             args=len(spec.args),
             counters=walk.counters + 1,
             step="cl_uint step, " * several,
-            passed=", ".join(
-                [*(f"size_{name}" for name in self.sizes), "step" if several else "0"]
-            ),
+            passed="step" if several else "0",
         )
+        template = Template(_FUNCTION.read_text())
+        # A stored verdict is a candidate's number, which the shared code has a say in too.
+        text = _CANDIDATES.read_text() + template.substitute(holes, content="")
+        content = hashlib.sha256(text.encode()).hexdigest()[:16].upper()
+        body = template.substitute(holes, content=content)
         # Guarded by content, so that another header's kernel of this name is an error, not skipped.
-        guard = f"AUTOTUNE_{hashlib.sha256(body.encode()).hexdigest()[:16].upper()}_H"
+        guard = f"AUTOTUNE_{content}_H"
         return f"\n#ifndef {guard}\n#define {guard}\n{body}#endif\n"
 
 
@@ -164,7 +203,12 @@ def as_header(roots: Sequence[Path], named: Sequence[str], sheets: Sequence[Shee
     if not named:
         specs.add_neighbours(roots[0], found)
         specs.add_bundled(found)
-    parts = {"autotune_launch": ("the header's own type", _PRELUDE.read_text())}
+    parts = {
+        "autotune_launch": ("the header's own type", _PRELUDE.read_text() + _CANDIDATES.read_text())
+    }
+    sheets = sorted(
+        sheets, key=_latest, reverse=True
+    )  # of equally near peers, the first is tried first
     for name, group in found.items():
         if len(group.specs) != 1 and not named:
             raise SpecError(f"a header needs the spec of {name}; name the SPECs")
