@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from autotune.diagnose.trace import trace as trace
     from autotune.errors import AutotuneError as AutotuneError
     from autotune.errors import NotTunedError as NotTunedError
+    from autotune.loading import load as load
     from autotune.runtime.kernel import context as context
-    from autotune.runtime.kernel import load as load
     from autotune.runtime.lookup import lookup as lookup
     from autotune.search.sampler import Sampler as Sampler
     from autotune.spec.inline import from_source as from_source
@@ -25,7 +25,7 @@ _HOMES = {
     "Sampler": "search.sampler",
     "context": "runtime.kernel",
     "from_source": "spec.inline",
-    "load": "runtime.kernel",
+    "load": "loading",
     "lookup": "runtime.lookup",
     "trace": "diagnose.trace",
     "tune": "tuning.tune",

@@ -13,8 +13,12 @@ _AFTER_CTRL_C_S = 2.0
 
 class Clock:
     def __init__(self, seconds: float | None = None, ctrl_c: Event | None = None) -> None:
-        self._end = time.monotonic() + (seconds or math.inf)
-        self.interrupted: Expired = (ctrl_c or Event()).is_set
+        self._end, self._ctrl_c = time.monotonic() + (seconds or math.inf), ctrl_c or Event()
+        self.interrupted: Expired = self._ctrl_c.is_set
+
+    def part(self, seconds: float = math.inf) -> Clock:
+        """A clock of its own for a stage that starts now, which the same Ctrl-C cuts short."""
+        return Clock(max(seconds, 1e-9), self._ctrl_c)
 
     def left(self) -> float:
         if self.interrupted():

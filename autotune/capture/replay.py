@@ -23,8 +23,8 @@ from autotune.spec.model import Spec
 from autotune.spec.planner import Planner
 from autotune.spec.read import make_spec
 from autotune.spec.space import default_config
-from autotune.tuning.final import compare
 from autotune.tuning.folder import Captured, Site
+from autotune.verify.final import compare
 from autotune.verify.problem import pack
 
 _BUDGET_MS = 500.0

@@ -76,6 +76,11 @@ spec = click.argument("spec", shell_complete=complete_spec)
 specs = click.argument("specs", metavar="[SPEC]...", nargs=-1, shell_complete=complete_spec)
 size = _size(help="The problem size. Names left out are as in the spec's first size.")
 sizes = _size("sizes", multiple=True, help="A size in place of the spec's; may be repeated.")
+ranges = _size(
+    "sizes",
+    multiple=True,
+    help="A size in place of the spec's, or a range such as n=1..4096; may be repeated.",
+)
 db = click.option(
     "--db",
     type=FOLDER,

@@ -18,7 +18,7 @@ from autotune.cli.options import emit
 @click.command()
 @options.specs
 @click.option("--all", "everything", is_flag=True, help="Tune every bundled kernel.")
-@options.sizes
+@options.ranges
 @options.target(many=True)
 @options.trials
 @click.option(
@@ -64,6 +64,7 @@ def run(
     Examples:
       autotune run conv3d
       autotune run my.yaml --size n=4096 --size n=1e6 --device mali
+      autotune run gemm --size m=1..4096,n=64..4096    # a range
       autotune run caught    # each spec in a folder, such as `autotune capture` writes
     """
     from autotune.errors import AutotuneError

@@ -3,9 +3,11 @@
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +24,7 @@ from autotune.spec.expr import Expr
 from autotune.spec.model import BATCH_MODIFIER, Spec
 from autotune.spec.planner import Planner
 
-_MAX_WARM_STARTS = 8
+_MAX_WARM_STARTS, _MAX_SIBLINGS = 8, 3
 _AMPLE = 1 << 30
 
 
@@ -80,22 +82,38 @@ def is_size_of(spec: Spec, size: Size) -> bool:
     return numbers == {*spec.size_names} and all(words)
 
 
-def distance(spec: Spec, size: Size) -> str:
-    """An expression: the product of each number's ratio to this size's; infinite for other types."""
-    ratios = (f"((max({n}, {size[n]}) + 1) / (min({n}, {size[n]}) + 1))" for n in spec.size_names)
+def distance(spec: Spec, size: Size, ends: Mapping[str, tuple[object, object]]) -> str:
+    """An expression: the product of each number's ratio to its nearer end, or 1 between them.
+
+    It is infinite for other types than this size's.
+    """
+    form = "((max({0}, {2}) + 1) / ({2} + 1)) * (({1} + 1) / (min({0}, {1}) + 1))"
+    ratios = (form.format(name, *ends[name]) for name in spec.size_names)
     types = " and ".join(f"{name} == {spec.typed(size)[name]!r}" for name in spec.types)
     return f"{' * '.join(ratios) or 1} if {types or 1} else 1e999"
 
 
-def distances(spec: Spec, size: Size, others: Sequence[Size]) -> list[float]:
-    """`distance` at one size to many others, in one evaluation."""
-    names, here = {name: f"_{name}" for name in spec.size_names}, spec.typed(size)
-    alike = (all(other.get(t, spec.types[t][0]) == here[t] for t in spec.types) for other in others)
-    fit = [same and is_size_of(spec, other) for same, other in zip(alike, others, strict=True)]
-    rows = [other if fits else size for other, fits in zip(others, fit, strict=True)]
-    scope = here | {own: np.array([row[n] for row in rows], float) for n, own in names.items()}
-    gaps = Expr(distance(spec, size | names), scope, spec.where, derived=True)(scope)
-    return list(np.where(fit, gaps, math.inf))
+class Distances:
+    """`distance` at one size to many entries, in one evaluation."""
+
+    def __init__(self, spec: Spec, entries: Sequence[Entry]) -> None:
+        self._spec, names = spec, {name: (f"_0{name}", f"_1{name}") for name in spec.size_names}
+        fit = [is_size_of(spec, entry.size) for entry in entries]
+        self._kinds = np.array([self._kind(e.size) * f for e, f in zip(entries, fit, strict=True)])
+        ends = [entry.ends if fits else {} for entry, fits in zip(entries, fit, strict=True)]
+        self._scope = spec.typed({}) | {
+            own: np.array([each.get(name, (0, 0))[at] for each in ends], float)
+            for name, both in names.items()
+            for at, own in enumerate(both)
+        }
+        self._gaps = Expr(distance(spec, {}, names), [*self._scope, *names], spec.where, True)
+
+    def _kind(self, size: Size) -> str:
+        return f"{[size.get(name) for name in self._spec.types]}"
+
+    def __call__(self, size: Size) -> list[float]:
+        gaps = self._gaps(self._scope | {name: size[name] for name in self._spec.size_names})
+        return list(np.where(self._kinds.astype(str) == self._kind(size), gaps, math.inf))
 
 
 def is_for(spec: Spec, entry: Entry) -> bool:
@@ -140,7 +158,40 @@ def own_records(planner: Planner, roots: Sequence[Path]) -> Records:
 def other_drivers(planner: Planner, roots: Sequence[Path]) -> list[Entry]:
     """Of the same hardware, the latest first."""
     sheets = readable(roots, planner.spec.name, planner.device.hardware)
-    entries = current(planner, (s for s in sheets if s.device.driver != planner.device.driver))
+    others = (sheet for sheet in sheets if sheet.device.driver != planner.device.driver)
+    return _latest_first(current(planner, others))
+
+
+def siblings(planner: Planner, roots: Sequence[Path]) -> list[list[Entry]]:
+    """The entries of each of the few other kinds of hardware that are most like this one."""
+    from difflib import SequenceMatcher
+
+    device, name, found = planner.device, planner.spec.name, list[str]()
+    runtimes = set[str]()
+    for root in roots:
+        with _ignoring_damage():
+            for hardware, driver, _ in (path.parts for path in store.files(root, name)):
+                found += [hardware] * (hardware != device.hardware)
+                runtimes |= {hardware} if _words(driver)[:1] == _words(device.driver)[:1] else set()
+
+    def remoteness(hardware: str) -> tuple[object, ...]:
+        """Folders' names are enough, so that only the chosen files are read."""
+        names = hardware, device.hardware
+        likeness = SequenceMatcher(None, _words(hardware), _words(device.hardware)).ratio()
+        numbers = zip(*(map(int, re.findall(r"\d{1,9}", each)) for each in names), strict=False)
+        gaps = [abs(math.log((a + 1) / (b + 1))) for a, b in numbers]
+        return -likeness - (hardware in runtimes), gaps, hardware
+
+    order = sorted({*found}, key=remoteness)
+    each = (current(planner, readable(roots, name, hardware)) for hardware in order)
+    return [_latest_first(entries) for entries in islice(filter(None, each), _MAX_SIBLINGS)]
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("[a-z]+", name.removesuffix("cu"))
+
+
+def _latest_first(entries: Iterable[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: entry.date, reverse=True)
 
 
@@ -153,7 +204,7 @@ def warm_starts(planner: Planner, size: Size, roots: Sequence[Path]) -> list[lis
         foreign = other.hardware != device.hardware, other.device_vendor != device.device_vendor
         return *foreign, gap, other.driver != device.driver
 
-    gaps = distances(spec, size, [entry.size for _, entry in found])
+    gaps = Distances(spec, [entry for _, entry in found])(size)
     order = sorted(range(len(found)), key=lambda at: remoteness(found[at][0], gaps[at]))
     found = [found[at] for at in order]
     return [[entry.config, *entry.runners_up] for _, entry in found[:_MAX_WARM_STARTS]]

@@ -13,12 +13,14 @@ import yaml
 
 from autotune.errors import DatabaseError
 from autotune.model.device import IDENTITY, Device
-from autotune.model.trial import Config, Size, key_of
+from autotune.model.trial import Config, Size, key_of, show
 from autotune.spec import yamlio
 
 FORMAT = 2
 _DATE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 """One spelling, in UTC, so that dates sort as text."""
+MAX_COST = 2000
+_ARITHMETIC = re.compile(r"[\w .,()+*/%<>=!&|^~-]*")
 Key = tuple[object, ...]
 _Check = Callable[[Any], object]
 
@@ -62,10 +64,25 @@ class Entry(NamedTuple):
     """The outputs that must hold zeros before a launch."""
     spec: str = ""
     """A hash of the spec's place, which tells specs of one file name apart."""
+    range: Mapping[str, tuple[int, int]] = {}
+    """If it is one of a few entries for a range of sizes: the ends of the numbers that vary."""
+    cost: str = ""
+    """In a range, an expression for the milliseconds of `lend`. The least is chosen."""
 
     @property
     def key(self) -> Key:
-        return self.source, self.types, order_of(self.size), key_of(self.checked)
+        own = self.source, self.types, order_of(self.size), key_of(self.checked)
+        return *own, key_of(self.range), self.cost
+
+    @property
+    def ends(self) -> dict[str, tuple[int, int]]:
+        """Of each number, in the sizes that it was tuned for."""
+        return {n: self.range.get(n, (v, v)) for n, v in self.size.items() if isinstance(v, int)}
+
+    @property
+    def title(self) -> str:
+        ends = {name: f"{low}..{high}" for name, (low, high) in self.range.items()}
+        return show(self.size) + f" for {show(ends)}" * bool(ends)
 
 
 class Rejection(NamedTuple):
@@ -157,7 +174,8 @@ _CHECKS: dict[str, _Check] = {
     "lend": lambda v: v is None or _is_config(v),
     "runners_up": _list_of(_is_config),
     "checked": _mapping_of(_is_text),
-    "reach": _mapping_of(_list_of(_is_count, 2)),
+    **dict.fromkeys(("reach", "range"), _mapping_of(_list_of(_is_count, 2))),
+    "cost": lambda v: type(v) is str and len(v) <= MAX_COST and _ARITHMETIC.fullmatch(v),
     "totals": _list_of(_is_count),
 }
 _HINTS = {"kernel": ": not a plain name", "device": ": identity strings, quoted if like numbers"}
@@ -178,8 +196,11 @@ def _fields(data: Any, where: str, needed: set[str], optional: set[str]) -> dict
 
 def _entry(data: Any, where: str) -> Entry:
     fields = _fields(data, where, {*Entry._fields} - Entry._field_defaults.keys(), _ADDED)
-    reach = {name: tuple(ends) for name, ends in fields.pop("reach", {}).items()}
-    probed, config = Coverage(reach, fields.pop("totals", ())), fields["config"]
+    for key in ("reach", "range"):
+        fields[key] = {name: tuple(ends) for name, ends in fields.get(key, {}).items()}
+    if bool(fields["range"]) != bool(fields.get("cost")):
+        raise DatabaseError(f"{where} has only one of 'range' and 'cost'")
+    probed, config = Coverage(fields.pop("reach"), fields.pop("totals", ())), fields["config"]
     return Entry(**fields, probed=probed)._replace(
         baseline=config | fields["baseline"],
         lend=None if fields["lend"] is None else config | fields["lend"],

@@ -12,7 +12,6 @@ from autotune.db.format import Entry, Rejection, Sheet
 from autotune.db.merge import read_source, save
 from autotune.errors import DatabaseError
 from autotune.model.device import Device
-from autotune.model.trial import show
 from autotune.spec.criteria import changes, criteria_of
 from autotune.spec.model import LOCALS, Spec
 from autotune.spec.planner import BATCHING
@@ -25,7 +24,7 @@ class Row(NamedTuple):
     entry: Entry
 
     def __str__(self) -> str:
-        return f"{self.sheet.path} {show(self.entry.size)}"
+        return f"{self.sheet.path} {self.entry.title}"
 
 
 def stored(roots: Sequence[Path], kernels: Sequence[str], device: str | None) -> list[Sheet]:
@@ -105,7 +104,8 @@ def _deadness(record: Entry | Rejection, sheet: Sheet, namesakes: Sequence[Spec]
     if isinstance(record, Rejection):
         return None if any(spec.version == record.source for spec in namesakes) else "is stale"
     # A reference may be wrong for a while, so only a later entry for today's takes its place.
-    later = (e for e in sheet.entries if e.key[:3] == record.key[:3] and e.date >= record.date)
+    alike = (e for e in sheet.entries if e.key[:3] == record.key[:3] and e.range == record.range)
+    later = (entry for entry in alike if entry.date >= record.date)
     replaced = any(e.checked and e != record and not _outdated(e, namesakes) for e in later)
     why = _outdated(record, namesakes) if record.checked else "has a successor"
     return _staleness(record, namesakes) or (why if replaced else None)
@@ -192,7 +192,9 @@ def differences(a: list[Row], b: list[Row]) -> Iterator[tuple[Row | None, Row | 
 
     def keyed(rows: list[Row]) -> dict[tuple[object, ...], Row]:
         rows = sorted(rows, key=lambda row: row.entry.date)
-        return {(r.sheet.kernel if across else r.sheet.path, *r.entry.key[:3]): r for r in rows}
+        places = (row.sheet.kernel if across else row.sheet.path for row in rows)
+        pairs = zip(places, rows, strict=True)
+        return {(place, *r.entry.key[:3], *r.entry.key[4:]): r for place, r in pairs}
 
     left, right = keyed(a), keyed(b)
     for key in sorted(left.keys() | right.keys()):

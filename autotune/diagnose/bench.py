@@ -26,8 +26,8 @@ from autotune.runtime.offers import Match, Offer
 from autotune.spec.model import Spec
 from autotune.spec.planner import Planner
 from autotune.spec.space import default_config
-from autotune.tuning.final import compare
 from autotune.tuning.winner import timer_for
+from autotune.verify.final import compare
 from autotune.verify.problem import Problem, make_problem
 from autotune.verify.sample import Data
 from autotune.verify.setup import open_setup

@@ -60,7 +60,8 @@ def verify(
     """Each size stored for this hardware: this driver's entry, or else the latest other one."""
     planner, root = Planner(spec, connection.device), roots[0]
     own, others = find.own_records(planner, roots), find.other_drivers(planner, roots)
-    entries = {key_of(entry.size): entry for entry in reversed([*own.entries, *others])}
+    stored = reversed([*own.entries, *others])
+    entries = {(key_of(entry.size), key_of(entry.range), entry.cost): entry for entry in stored}
     with closing(Sanitizer()) as sanitizer:
         for entry in sorted(entries.values(), key=lambda entry: entry.key):
             review = _review(connection, planner, root, entry, entry in own.entries, sanitizer)
@@ -144,6 +145,7 @@ def _review(
         review.standing, review.detail = Standing.REGRESSION, detail
     if own or not review.detail:
         new = new._replace(runners_up=entry.runners_up, cleared=entry.cleared)
+        new = new._replace(range=entry.range, cost=entry.cost)
         review.renewed = (with_checks(new, findings, loan),)
     return review
 

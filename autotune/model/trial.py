@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from autotune.model.failure import Failure, Status
 
@@ -21,6 +21,16 @@ def show(values: Mapping[str, object]) -> str:
 def key_of(values: Mapping[str, object]) -> tuple[tuple[str, object], ...]:
     """A hashable form of a size or config that ignores the order of its names."""
     return tuple(sorted(values.items()))
+
+
+class Race(NamedTuple):
+    """Other devices' configs, to be timed against the default."""
+
+    rivals: tuple[Config, ...]
+    sound: tuple[bool, ...]
+    """For each, whether its own device would run it at this size with no check."""
+    exact: bool
+    """Whether any was tuned at this very size."""
 
 
 @dataclass(frozen=True)

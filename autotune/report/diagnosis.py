@@ -104,7 +104,7 @@ def _speed(row: Row) -> tuple[str, str]:
 
 def entries(found: Iterable[Row]) -> str:
     rows = [
-        (r.sheet.kernel, show(r.entry.size), r.sheet.path.parent, *_speed(r), r.entry.date[:10])
+        (r.sheet.kernel, r.entry.title, r.sheet.path.parent, *_speed(r), r.entry.date[:10])
         for r in found
     ]
     header = "kernel", "size", "device/driver", "time", "speed-up", "date"
@@ -119,10 +119,11 @@ def entry(row: Row) -> str:
         "speed-up": gain(e.speedup, e.interval, e.baseline_ms),
         "baseline": show(e.baseline),
         "other sizes": "none" if e.lend is None else show(e.lend),
+        "its ms in the range": e.cost,
         "runners-up": "\n".join(map(show, e.runners_up)),
         "measured": f"{e.date} by autotune {e.autotune}; {e.types}; source {e.source}",
     }
-    return _section(f"{sheet.kernel} {show(e.size)}", rows)
+    return _section(f"{sheet.kernel} {e.title}", rows)
 
 
 def difference(old: Row | None, new: Row | None) -> str:

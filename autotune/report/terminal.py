@@ -14,7 +14,7 @@ from autotune.report.steps import step_times
 
 if TYPE_CHECKING:
     from autotune.model.device import Device
-    from autotune.tuning.result import Result
+    from autotune.tuning.result import Ranged, Result
 
 
 class ProgressLine:
@@ -100,6 +100,17 @@ def _steps(result: Result) -> str:
     )
 
 
+def _range_rows(found: Ranged) -> list[tuple[str, object]]:
+    effort = f"{found.trials:,} trials at {found.sizes} sizes, {found.searches} of them searched"
+    choices = sorted(found.choices, key=lambda choice: -choice.share)
+    regret = f"{found.mean:.2f}x the fastest leader's time on average, {found.worst:.2f}x at worst"
+    return [
+        ("range", f"{show(found.size)}: {effort}"),
+        ("  chosen", "\n".join(f"{choice.share:4.0%} {show(choice.config)}" for choice in choices)),
+        ("  at those", regret),
+    ]
+
+
 def summary(result: Result) -> str:
     rows = device_rows(result.device)
     if result.best and result.baseline:
@@ -129,6 +140,7 @@ def summary(result: Result) -> str:
         first = next(trial for trial in result.trials if trial.status == status)
         lines = [headline(first.message)] if result.best else first.message.splitlines()[:30]
         rows.append((f"  {status}", f"{show(first.config)}: " + "\n".join(lines)))
+    rows += _range_rows(result.range) if result.range else []
     rows += [("note", note) for note in result.notes]
     rows.append(("file", result.file or "not written"))
     return section(f"{result.kernel} {show(result.size)}", rows)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from autotune.db import find, store
 from autotune.db.format import Entry
 from autotune.errors import NotTunedError
-from autotune.model.trial import Config, Size, key_of, show
-from autotune.runtime.offers import Offer, Offers, Trust
+from autotune.model.trial import Config, Race, Size, key_of, show
+from autotune.runtime.offers import Match, Offer, Offers, Trust
 from autotune.spec.planner import Planner
 
 if TYPE_CHECKING:
@@ -24,7 +24,10 @@ _MAX_CHECKS = 3
 
 
 class Chooser:
-    """Whatever the database cannot vouch for is checked in a worker, on `connection` if any."""
+    """Whatever the database cannot vouch for is checked in a worker, on `connection` if any.
+
+    `offers` may be those of an earlier size, which have much worked out already.
+    """
 
     def __init__(
         self,
@@ -32,10 +35,11 @@ class Chooser:
         size: Size,
         roots: Sequence[Path],
         connection: Connection | None = None,
+        offers: Offers | None = None,
     ) -> None:
         planner.check_size(size)
         self._planner, self._size, self._roots, self._connection = planner, size, roots, connection
-        self._offers = Offers(planner, roots)
+        self._offers = offers or Offers(planner, roots)
         self._seen_wrong = any(r.size == size for r in self._offers.own.rejected)
         self._fault = ""
         """Why the last config that was checked is not offered."""
@@ -64,11 +68,7 @@ class Chooser:
         why = "is not tuned" if strict else "has no config that is known to be right"
         fault = self._fault.partition("\n")[0] or "the default is known to fail" * (not strict)
         # A run at a size that cannot be checked would end as the check did.
-        words = ["--size", size] * bool(size and not self._obstacle) + ["--device", device.driver]
-        words += ["--db", str(self._roots[0])] * (self._roots != store.locate(None, spec.folder))
-        mend = f"run: autotune run {shlex.join([spec.where, *words])}"
-        if not spec.path:
-            mend = "pass it to autotune.tune, with this size, device and database"
+        mend = self.how_to_tune(at_this_size=not self._obstacle)
         for name, value in values.items():
             why += f" with {'another ' + name if value is None else f'{name}={value}'}"
             first = "have the reference take" if value is None else "mend the kernel for that"
@@ -76,11 +76,20 @@ class Chooser:
         place = f"{size} for {device.hardware} with driver {device.driver}"
         return NotTunedError(f"{spec.where}: {why} at {place}{f' ({fault})' * bool(fault)}; {mend}")
 
+    def how_to_tune(self, at_this_size: bool = True) -> str:
+        spec, size = self._planner.spec, show(self._size) * at_this_size
+        if not spec.path:
+            return "pass it to autotune.tune, with this size, device and database"
+        words = ["--size", size] * bool(size) + ["--device", self._planner.device.driver]
+        words += ["--db", str(self._roots[0])] * (self._roots != store.locate(None, spec.folder))
+        return f"run: autotune run {shlex.join([spec.where, *words])}"
+
     def _all(self, own: list[Entry]) -> Iterator[Offer]:
         yield from self._exact(own)
         yield from self._lent(own)
-        yield from self._exact(others := find.other_drivers(self._planner, self._roots))
+        yield from self._exact(others := self._offers.other_drivers)
         yield from self._lent(others)
+        yield from self._borrowed()
         yield from self._defaults()
         winners = self._offers.nearest(self._size, own, "config")
         for offer in itertools.islice(winners, _MAX_CHECKS):
@@ -94,7 +103,7 @@ class Chooser:
     def _lent(self, entries: list[Entry]) -> Iterator[Offer]:
         """First those that were probed this far, then those that pass a check at this size."""
         beyond: dict[object, Offer] = {}
-        planner, renewals = self._planner, 0
+        renewals = 0
         for offer in self._offers.nearest(self._size, entries):
             if offer.entry and offer.trust != Trust.SURE:
                 if (renewals := renewals + 1) > _MAX_CHECKS or key_of(offer.config) in beyond:
@@ -104,11 +113,48 @@ class Chooser:
                     continue
                 bounds = self._offers.bounds(offer, verdict.probed) if verdict else offer.bounds
                 offer = renewed[0]._replace(bounds=bounds)
-            if planner.expr(offer.bounds)(planner.scope(self._size, offer.config)):
+            if self._within(offer, offer.bounds):
                 yield offer
             else:
                 beyond.setdefault(key_of(offer.config), offer._replace(trust=Trust.SUSPECT))
         for offer in itertools.islice(beyond.values(), _MAX_CHECKS):
+            yield from self._checked(offer)
+
+    def _within(self, offer: Offer, bounds: str) -> bool:
+        return bool(self._planner.expr(bounds)(self._planner.scope(self._size, offer.config)))
+
+    def _borrowed(self) -> Iterator[Offer]:
+        """The fastest of other devices' configs, if it is right here and beats the default.
+
+        How far its own device has probed it stands in for sizes too large to check quickly here.
+        """
+        offers, size = self._offers, self._size
+        rivals = [offer for offer in offers.foreign(size) if size not in offers.failures(offer)]
+        if not rivals:
+            return
+        race = Race(
+            tuple(offer.config for offer in rivals),
+            tuple(self._within(offer, offer.bounds) for offer in rivals),
+            exact=any(offer.entry and offer.entry.size == size for offer in rivals),
+        )
+        default = offers.default(self._default())._replace(match=Match.DEVICE)
+        cleared = tuple(dict.fromkeys(n for offer in (default, *rivals) for n in offer.cleared))
+        verdict = self._ask(default._replace(cleared=cleared, trust=Trust.SUSPECT), size, race=race)
+        if not verdict:
+            offers.siblings = []  # or each new size would fail as slowly
+        if not verdict or verdict.winner is None:
+            return
+        offer, sound = rivals[verdict.winner], race.sound[verdict.winner]
+        (offer,) = _borne_out(offer._replace(cleared=cleared), verdict)
+        if verdict.size == size:
+            yield offer
+        elif offer.entry and offer.entry.size != size:
+            probes = self._ask(offer, offer.entry.size, lend=True)
+            for offer in _borne_out(offer, probes):  # noqa: B020
+                here = offers.bounds(offer, probes.probed) if probes else "0"
+                probed = self._within(offer, here) or (sound and here != "0")
+                yield from [offer] if probed else self._checked(offer)
+        else:
             yield from self._checked(offer)
 
     def _default(self) -> Config:
@@ -153,6 +199,9 @@ class Chooser:
         patient = offer.trust == Trust.SUSPECT or "values" in aim
         if planner.broken_rule(size, config) or (self._obstacle and self._obstacle.hangs):
             return None
+        if offer.match == Match.DEVICE and "reference" not in self._offers.own.criteria:
+            # The program came without it. The default is what would run otherwise.
+            planner = Planner(planner.spec._replace(reference=None), planner.device)
         sanitize = sanitize or not (offer.entry and offer.entry.checked)
         question = Question(size, config, offer.cleared, sanitize, patient=patient, **aim)
         try:

@@ -1,11 +1,12 @@
-"""`load` and what it returns. The first call of each shape is prepared; a repeat only launches."""
+"""What `load` returns. The first call of each shape is prepared; a repeat only launches."""
 
 from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from keyword import iskeyword
 from pathlib import Path
 from typing import Any
@@ -16,33 +17,24 @@ from autotune.backend.bench.program import Program
 from autotune.backend.codes import REFUSALS
 from autotune.backend.opencl import vendor
 from autotune.backend.opencl.discover import all_devices, described
-from autotune.db.store import PathLike, locate
-from autotune.errors import CallError, DeviceError, suggest
+from autotune.db.find import warn_once
+from autotune.errors import CallError, DeviceError, NotTunedError, suggest
 from autotune.model.failure import Failure, Status
 from autotune.model.plan import ARRAYS, INPUTS, OUTPUTS, Plan, Role
-from autotune.model.trial import Size, show
+from autotune.model.trial import Size, key_of, show
 from autotune.runtime.call import Call
 from autotune.runtime.choice import Chooser
 from autotune.runtime.layouts import kind_of, layout_for, mismatch
 from autotune.runtime.lookup import Tuned, device_of, tuned_as
-from autotune.runtime.offers import Match
+from autotune.runtime.offers import Match, Offer, Offers
 from autotune.runtime.site import Site
 from autotune.spec.infer import Layout, infer_size
 from autotune.spec.read import SpecLike, read_spec
+from autotune.spec.space import default_config
 
 _MAX_CALLS = 1024
 Key = tuple[object, ...]
 Arguments = Mapping[str, Any]
-
-
-def load(
-    spec: SpecLike, queue: cl.CommandQueue, db: PathLike | None = None, *, strict: bool = False
-) -> Kernel:
-    """A callable that runs the kernel on `queue` with the best known config for each size."""
-    if not isinstance(queue, cl.CommandQueue):
-        raise CallError(f"load: expected a pyopencl CommandQueue, not {type(queue).__name__}")
-    read = read_spec(spec)
-    return Kernel(Site(read, queue), locate(db, read.folder), strict)
 
 
 def context(device: Any = None, spec: SpecLike | None = None) -> cl.Context:
@@ -58,9 +50,18 @@ def context(device: Any = None, spec: SpecLike | None = None) -> cl.Context:
 
 
 class Kernel:
-    """Call it with the spec's arguments by name. It may be shared between threads."""
+    """Call it with the spec's arguments by name. It may be shared between threads.
 
-    def __init__(self, site: Site, roots: Sequence[Path], strict: bool) -> None:
+    `tune` is called once with each size that has no entry of its own.
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        roots: Sequence[Path],
+        strict: bool,
+        tune: Callable[[Size], object] | None = None,
+    ) -> None:
         self.spec, self.queue, self._site, self._planner = site.spec, site.queue, site, site.planner
         self._array_type, self._roots, self._strict = site.array_type, roots, strict
         numbers, given = (
@@ -78,6 +79,9 @@ class Kernel:
         self._planning = threading.Lock()
         self._thread = threading.local()
         self._latest: Tuned | None = None
+        self._tune, self._tuned_sizes = tune, set[object]()
+        self._offers: Offers | None = None
+        self._told = False
 
     @property
     def tuned(self) -> Tuned:
@@ -96,8 +100,13 @@ class Kernel:
     def lookup(self, size: Mapping[str, Any]) -> Tuned:
         return next(self._choices(self.spec.size(size), {}))
 
+    def _chooser(self, size: Size) -> Chooser:
+        if not (self._offers and self._offers.is_current()):
+            self._offers = Offers(self._planner, self._roots)
+        return Chooser(self._planner, size, self._roots, offers=self._offers)
+
     def _choices(self, size: Size, values: Arguments) -> Iterator[Tuned]:
-        found = Chooser(self._planner, size, self._roots).choices(self._strict, values)
+        found = self._chooser(size).choices(self._strict, values)
         return (tuned_as(self._planner, size, choice) for choice in found)
 
     def __call__(self, /, *, wait_for: Sequence[cl.Event] | None = None, **arguments: Any) -> Any:
@@ -137,8 +146,7 @@ class Kernel:
         while departure := call.departure(arguments):
             name, value = departure
             if name not in self._heeded:
-                chooser = Chooser(self._planner, call.tuned.size, self._roots)
-                self._heeded[name] = chooser.is_heeded(name)
+                self._heeded[name] = self._chooser(call.tuned.size).is_heeded(name)
             values[name] = value if self._heeded[name] else None
             key = (*key, (name, repr(values[name])))
             call = self._calls.get(key) or self._prepare(key, arguments, values)
@@ -149,12 +157,30 @@ class Kernel:
         named = {self._sizes[name]: v for name, v in arguments.items() if name in self._sizes}
         size = infer_size(self.spec, layouts, named)
         with self._planning:
-            tuned, program = self._empty(size, arguments) or self._build(size, values)
-            self._check_slots(tuned, layouts, arguments, self._is_guessed(layouts, named))
+            guessed, empty = self._is_guessed(layouts, named), self._empty(size, arguments)
+            if self._tune and not empty and key_of(size) not in self._tuned_sizes:
+                self._tune_if_new(size, partial(self._check_slots, layouts, arguments, guessed))
+            tuned, program = empty or self._build(size, values)
+            self._check_slots(layouts, arguments, guessed, tuned)
+            if tuned.match == Match.DEFAULT and program and not (values or self._told):
+                self._told, mend = True, self._chooser(size).how_to_tune()
+                warn_once(f"{self.spec.name}: runs its default config at {show(size)}; {mend}")
             if len(self._calls) >= _MAX_CALLS:
                 self._calls.clear()
             call = self._calls[key] = Call(self._site, tuned, program, arguments)
         return call
+
+    def _tune_if_new(self, size: Size, check_call: Callable[[Tuned], None]) -> None:
+        """A call that is wrong is told so first."""
+        assert self._tune
+        chooser = self._chooser(size)
+        try:
+            next(chooser.choices(strict=True))
+        except NotTunedError:
+            default = Offer(default_config(self._planner, size), Match.DEFAULT, (), ())
+            check_call(tuned_as(self._planner, size, default))
+            self._tune(size)
+        self._tuned_sizes.add(key_of(size))
 
     def _layouts(self, arguments: Arguments) -> dict[str, Layout]:
         spec, args = self.spec, self._site.args
@@ -186,13 +212,15 @@ class Kernel:
     def _is_guessed(self, layouts: dict[str, Layout], named: Arguments) -> bool:
         """Whether it took the length of a bare buffer to tell the size."""
         shaped = {name: layout for name, layout in layouts.items() if layout[1] is not None}
+        if len(shaped) == len(layouts):
+            return False
         with suppress(CallError):
             infer_size(self.spec, shaped, named)
             return False
         return True
 
     def _check_slots(
-        self, tuned: Tuned, layouts: dict[str, Layout], arguments: Arguments, guessed: bool
+        self, layouts: dict[str, Layout], arguments: Arguments, guessed: bool, tuned: Tuned
     ) -> None:
         for slot in tuned.launch.slots:
             name, where = slot.name, f"{self.spec.name}: {slot.name}"

@@ -1,32 +1,39 @@
 """What the databases offer one device, as plain data. `Chooser` tries it, and a C header prints it."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from enum import IntEnum, auto
 from functools import cached_property
-from itertools import groupby
-from operator import itemgetter
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from autotune.db import find
 from autotune.db.format import Coverage, Entry, Sheet, order_of
+from autotune.errors import SpecError
 from autotune.model.failure import Status, Word
 from autotune.model.plan import Role
 from autotune.model.trial import Config, Size
 from autotune.spec.criteria import changes
+from autotune.spec.expr import Expr
 from autotune.spec.planner import Planner
 from autotune.spec.recipe import nbytes
 
 _NOWHERE, _LAST = "1e999", "1e299"
+_BY_COST = 1e-6
+"""The most that its cost takes off a range entry's rank, as a share: enough to order those that are as near."""
 
 
 class Match(Word):
     EXACT = "exact"
     SIZE = "size"
-    """Lent by another size."""
+    """Lent by another size, or chosen within a range."""
     DRIVER = "driver"
     """From another driver."""
+    DEVICE = "device"
+    """From other hardware."""
     DEFAULT = "default"
 
 
@@ -59,7 +66,31 @@ class Offers:
 
     def __init__(self, planner: Planner, roots: Sequence[Path]) -> None:
         self._planner, self._spec, self._roots = planner, planner.spec, roots
+        own = Sheet(self._spec.name, planner.device).path
+        self._files = [str(root / own) for root in (*roots, *find.seen_failing(self._spec, True))]
+        self._stamps = self._stamp()
         self.own = find.own_records(planner, self._roots)
+        self._owned = {*map(id, self.own.entries)}
+        self._loans: dict[tuple[int, str], list[Offer]] = {}
+        self._distances: dict[int, find.Distances] = {}
+
+    def _stamp(self) -> list[object]:
+        stats = (os.stat(path) for path in self._files if os.access(path, os.F_OK))
+        return [(stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in stats]
+
+    def is_current(self) -> bool:
+        """Whether nothing has been stored about this device since it was made."""
+        with suppress(OSError):
+            return self._stamps == self._stamp()
+        return False
+
+    @cached_property
+    def other_drivers(self) -> list[Entry]:
+        return find.other_drivers(self._planner, self._roots)
+
+    @cached_property
+    def siblings(self) -> list[list[Entry]]:
+        return find.siblings(self._planner, self._roots)
 
     @cached_property
     def _warnings(self) -> list[Sheet]:
@@ -68,26 +99,64 @@ class Offers:
         return list(find.readable(roots, self._spec.name, None, cautionary=True))
 
     def exact(self, entries: Iterable[Entry]) -> Iterator[Offer]:
-        for entry, offer in self._stored(entries, "config", Match.EXACT):
+        for entry, offer in self._stored(
+            (e for e in entries if not e.range), "config", Match.EXACT
+        ):
             if entry.size not in self.failures(offer):
                 yield offer._replace(rank=f"0 if {self._is(entry.size)} else {_NOWHERE}")
 
     def lent(self, entries: Iterable[Entry], field: str = "lend") -> Iterator[Offer]:
-        by_size = sorted(entries, key=lambda entry: order_of(entry.size))
-        for entry, offer in self._stored(by_size, field, Match.SIZE):
-            rank = find.distance(self._spec, entry.size)
-            for name in sorted(self._spec.compiled_sizes):
-                rank = f"({rank}) if {name} <= {_reach(int(entry.size[name]))} else {_NOWHERE}"
-            probed = entry.probed if entry.checked else self._probed_in_format_1(entry, offer)
-            offer = offer._replace(rank=rank)
-            yield offer._replace(bounds=self.bounds(offer, probed))
+        for entry in sorted(entries, key=lambda entry: (order_of(entry.size), entry.cost)):
+            if (key := (id(entry), field)) not in self._loans:
+                pairs = self._stored([entry], field, Match.SIZE)
+                # The offer holds its entry, so the id stays that entry's.
+                if loans := [loan for pair in pairs for loan in self._loan(*pair)]:
+                    self._loans[key] = loans
+            yield from self._loans.get(key, ())
+
+    def _loan(self, entry: Entry, offer: Offer) -> Iterator[Offer]:
+        spec, ends = self._spec, entry.ends
+        rank = find.distance(spec, entry.size, ends)
+        if entry.cost:
+            try:
+                cost = Expr(entry.cost, spec.size_names, f"a cost of {spec.name} {entry.title}")
+            except SpecError as problem:
+                find.warn_once(f"ignoring {problem}")
+                return
+            rank = f"({rank}) * (1 - {_BY_COST} / (1 + abs({cost.python})))"
+        for name in sorted(spec.compiled_sizes):
+            rank = f"({rank}) if {name} <= {_reach(ends[name][1])} else {_NOWHERE}"
+        probed = entry.probed if entry.checked else self._probed_in_format_1(entry, offer)
+        offer = offer._replace(rank=rank)
+        yield offer._replace(bounds=self.bounds(offer, probed))
 
     def nearest(self, size: Size, entries: Sequence[Entry], field: str = "lend") -> Iterator[Offer]:
-        """What `at` makes of `lent`, without working out the offers that are never asked for."""
-        gaps = find.distances(self._spec, size, [entry.size for entry in entries])
-        near = (pair for pair in zip(gaps, entries, strict=True) if pair[0] < math.inf)
-        for _, ties in groupby(sorted(near, key=itemgetter(0)), itemgetter(0)):
-            yield from self.at(size, self.lent((entry for _, entry in ties), field))
+        """What `at` makes of `lent`, without working out the offers that are never asked for.
+
+        `entries` is one of this object's own lists.
+        """
+        if not entries:
+            return
+        if id(entries) not in self._distances:
+            self._distances[id(entries)] = find.Distances(self._spec, entries)
+        gaps, ties = self._distances[id(entries)](size), list[int]()
+        for at in sorted(range(len(gaps)), key=gaps.__getitem__):
+            if gaps[at] == math.inf:
+                break
+            if ties and gaps[at] * (1 - 2 * _BY_COST) > gaps[ties[-1]]:
+                yield from self.at(size, self.lent((entries[n] for n in sorted(ties)), field))
+                ties = []
+            ties.append(at)
+        yield from self.at(size, self.lent((entries[n] for n in sorted(ties)), field))
+
+    def foreign(self, size: Size) -> Iterator[Offer]:
+        """What each similar device would run. Only one that may be trusted there keeps its bounds."""
+        for entries in self.siblings:
+            exact = self.at(size, self.exact(entry for entry in entries if entry.size == size))
+            for offer in islice(chain(exact, self.nearest(size, entries)), 1):
+                assert offer.entry
+                sound = self.own.vouches_for(offer.entry) and not self._is_doubted(offer.config)
+                yield offer._replace(match=Match.DEVICE, bounds=offer.bounds if sound else "0")
 
     def default(self, config: Config) -> Offer:
         entries = self.own.entries
@@ -145,7 +214,7 @@ class Offers:
             config = None if stored is None else self._planner.admit(stored)
             if config is not None and find.is_size_of(self._spec, entry.size):
                 offer = Offer(config, match, self._scalars([entry]), entry.cleared, entry=entry)
-                if entry in self.own.entries:
+                if id(entry) in self._owned:
                     yield entry, offer._replace(trust=self._trust(entry, config))
                 else:
                     yield entry, offer._replace(match=Match.DRIVER, trust=Trust.SUSPECT)

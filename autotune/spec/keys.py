@@ -9,7 +9,7 @@ from typing import Any
 from autotune.errors import suggest
 from autotune.model.device import HINT_LEVELS
 from autotune.model.plan import ARRAYS, BATCH_SIZE, CHANNELS, IMAGE_RANKS, Role
-from autotune.model.trial import Size, Value, key_of
+from autotune.model.trial import Value
 from autotune.spec import dtypes, fields, members, yamlio
 from autotune.spec.expr import Expr
 from autotune.spec.fields import (
@@ -24,7 +24,7 @@ from autotune.spec.fields import (
     several,
 )
 from autotune.spec.function import Function
-from autotune.spec.model import BATCH_MODIFIER, LOCALS, Arg, make_size
+from autotune.spec.model import BATCH_MODIFIER, LOCALS, Arg, Range, make_ranges
 
 MAX_VALUES, _MAX_STRUCT = 60_000, 4096
 _ADDRESSING = ("clamp_to_edge", "clamp", "repeat", "mirrored_repeat", "none")
@@ -63,13 +63,12 @@ def _tolerance(value: Any, place: Place) -> float:
 
 
 @field(**several(named(expression)).schema)
-def _sizes(data: Any, place: Place) -> tuple[Size, ...]:
+def _sizes(data: Any, place: Place) -> tuple[Range, ...]:
     given = [fields.mapping(size, place) for size in fields.listed(data)] or [{}]
     for size in given:
         if missing := given[0].keys() - size.keys() - place.types.keys():
             raise place.error(f"'{min(missing)}' is missing from one size; add it")
-    sizes = [make_size(size, dict(given[0]), place.types, place.where) for size in given]
-    return tuple({key_of(size): size for size in sizes}.values())
+    return make_ranges(given, dict(given[0]), place.types, place.where)
 
 
 @field(type=["number", "string", "boolean"])
@@ -291,7 +290,7 @@ KEYS = {
     "steps": _STEPS.means("Several launches, in place of kernel, global, local and pad."),
     "reference": _function.means("file.py:function that computes the right result with numpy."),
     "args": _args.means("The kernel's arguments, in order."),
-    "sizes": _sizes.means("The problem sizes to tune."),
+    "sizes": _sizes.means("The problem sizes to tune. A number may be a range, as in 1..4096."),
     "params": _params.means("The values of each -D macro; the first is the default."),
     "constraints": several(expression).means("Expressions that must hold."),
     "nonuniform": fields.flag.means("Use non-uniform work groups where the device has them."),

@@ -111,6 +111,24 @@ class Stage(NamedTuple):
         return parts + [part for arg in self.own for part in arg.expressions]
 
 
+class Range(NamedTuple):
+    """The sizes from one to another, both included. They differ only in their numbers."""
+
+    low: Size
+    high: Size
+
+    @property
+    def ends(self) -> dict[str, tuple[int, int]]:
+        """Of the numbers that vary."""
+        pairs = ((name, low, self.high[name]) for name, low in self.low.items())
+        return {name: (int(low), int(high)) for name, low, high in pairs if low != high}
+
+    @property
+    def typed(self) -> Size:
+        """As people type it."""
+        return self.high | {name: f"{low}..{high}" for name, (low, high) in self.ends.items()}
+
+
 class Spec(NamedTuple):
     name: str
     where: str
@@ -118,7 +136,10 @@ class Spec(NamedTuple):
     path: Path | None
     source: str
     """With its headers in place."""
+    ranges: tuple[Range, ...]
+    """What it lists to be tuned. A plain size is a range of one."""
     sizes: tuple[Size, ...]
+    """The upper end of each."""
     types: dict[str, tuple[str, ...]]
     params: dict[str, tuple[Value, ...]]
     build_params: tuple[str, ...]
@@ -216,6 +237,11 @@ class Spec(NamedTuple):
         """The given sizes, or else the spec's own."""
         return list({key_of(size): size for size in map(self.size, given or self.sizes)}.values())
 
+    def ranges_from(self, given: Sequence[Mapping[str, Any]]) -> Sequence[Range]:
+        """The same, with ranges among them."""
+        where = f"{self.where}: size"
+        return make_ranges(given, self.sizes[0], self.types, where) if given else self.ranges
+
     def typed(self, size: Size) -> Size:
         """The size with every type variable, the default ones too."""
         return {name: values[0] for name, values in self.types.items()} | size
@@ -224,6 +250,38 @@ class Spec(NamedTuple):
         """The arrays' types, as the database keys them."""
         typed = self.typed(size)
         return ",".join(dict.fromkeys(dtypes.spell(*a.element_at(typed)) for a in self.arrays))
+
+
+def make_ranges(
+    given: Sequence[Mapping[str, Any]],
+    first: Size,
+    types: Mapping[str, tuple[str, ...]],
+    where: str,
+) -> tuple[Range, ...]:
+    """Each once. A number's range is written as 1..4096, or is Python's `range`."""
+
+    def ends(value: Any) -> Sequence[Any]:
+        if isinstance(value, range) and value.step == 1:
+            return value.start, value.stop - 1
+        parts = value.split("..") if isinstance(value, str) else [value]
+        if parts[2:] or (parts[1:] and (parts[1][:1] == "." or not all(map(str.strip, parts)))):
+            raise SpecError(f"{where}: '{value}' is no range; give both ends, as in 1..4096")
+        return parts
+
+    found = {}
+    for size in given:
+        sides = ({name: ends(value)[at] for name, value in size.items()} for at in (0, -1))
+        each = Range(*(make_size(side, first, types, where) for side in sides))
+        for name in {*each.low, *each.high} & {*types}:
+            if each.low.get(name) != each.high.get(name):
+                raise SpecError(
+                    f"{where}: {name} is a type, and has no range; give a size for each"
+                )
+        for name, (low, high) in each.ends.items():
+            if low > high:
+                raise SpecError(f"{where}: {name} runs from {low} down to {high}; swap the ends")
+        found[key_of(each.typed)] = each
+    return tuple(found.values())
 
 
 def make_size(
@@ -237,6 +295,8 @@ def make_size(
     for name in names:
         value = given.get(name, first[name])
         if isinstance(value, str):
+            if ".." in value:
+                raise SpecError(f"{where}: {name}: only tuning takes a range; give one number")
             value = Expr(value, (), f"{where}: {name}")({})
         whole = hasattr(value, "__float__") and not isinstance(value, bool) and value % 1 == 0
         if not whole or not 0 <= value <= MAX_SIZE:

@@ -146,6 +146,11 @@ class Planner:
         """The bytes of each of the spec's `buffers`."""
         return tuple(s.nbytes for s in self.plan(size, config).arrays)
 
+    def work(self, size: Size, config: Config) -> float:
+        """The operations or the bytes of a launch, whichever are more. Times grow about as this does."""
+        flops = self.spec.flops(self.scope(size, config)) if self.spec.flops else 0
+        return max(float(flops), sum(self.totals(size, config)), 1.0)
+
     def changed(self, config: Config, changes: Mapping[str, str]) -> Config:
         """A config with some values replaced by ones that a user typed."""
         spec, config = self.spec, dict(config)

@@ -12,6 +12,7 @@ from autotune import paths
 from autotune.errors import SpecError, suggest
 from autotune.model.device import Device
 from autotune.model.plan import BINARY
+from autotune.model.trial import key_of
 from autotune.spec import dtypes, fields, options, source, steps, yamlio
 from autotune.spec.builds import with_build_params, with_overrides
 from autotune.spec.fields import Place
@@ -156,7 +157,8 @@ def _spec_of(
     code = "" if whole.startswith(BINARY) else source.without_comments(whole)
     types = {key: tuple(dict.fromkeys(choices)) for key, choices in read("types").items()}
     place = place._replace(types=types, words=(words := source.words_in(code)))
-    sizes, params, drafts = read("sizes"), read("params"), steps.drafts_of(data, place)
+    ranges, params, drafts = read("sizes"), read("params"), steps.drafts_of(data, place)
+    sizes = tuple({key_of(each.high): each.high for each in ranges}.values())
     if clash := params.keys() & {*sizes[0], *types, *Device().limits}:
         raise place.error(f"params.{min(clash)}: is also a size, type or limit; rename it")
     if extra := params.keys() & LOCALS[(rank := max(draft.rank for draft in drafts)) :]:
@@ -179,6 +181,7 @@ def _spec_of(
     derived: dict[str, Any] = {
         "source": whole,
         "options": fixed_options,
+        "ranges": ranges,
         "sizes": sizes,
         "types": types,
         "params": params,

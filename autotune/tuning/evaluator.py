@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -67,6 +68,17 @@ class _Lane:
         orders += [order for _, own in self.building.values() for order in own] + self.waiting
         self.waiting, self.building, self.ready, self.running = [], {}, deque(), deque()
         return orders
+
+    def wind_down(self) -> None:
+        """Start nothing more, and let the builders finish unwatched: a new one takes seconds."""
+
+        def note(task: Task, future: Future[Built]) -> None:
+            if not (future.cancelled() or future.exception()):
+                self.connection.note_built(task)
+
+        for future, orders in self.building.values():
+            future.add_done_callback(partial(note, orders[0].task))
+        self.waiting, self.building, self.ready = [], {}, deque()
 
     def give_up(self) -> list[_Order]:
         """Its link is lost. A config that takes down one device after another must not go round."""
@@ -258,6 +270,13 @@ class DeviceEvaluator:
                 return done
             waiter = min((lane.connection for lane in self._lanes), key=lambda c: bool(c.lost_at))
             waiter.wait(futures, self._stop, lambda: bool(self._stranded()))
+
+    def wind_down(self) -> None:
+        """Wait only for the launches in flight."""
+        for lane in self._lanes:
+            lane.wind_down()
+        while self.collect():
+            pass
 
     def abandon(self) -> None:
         """Drop whatever is in flight."""

@@ -100,8 +100,12 @@ class Exploration:
         first: Sequence[Config],
         warm_starts: Sequence[Sequence[Config]],
         end: float | None,
+        more_to_come: bool = False,
     ) -> Stop:
-        """Try `first`, then search until `end` on the monotonic clock. Returns why it stopped."""
+        """Try `first`, then search until `end` on the monotonic clock. Returns why it stopped.
+
+        With `more_to_come`, the workers are kept, and builds in flight go on for a later search.
+        """
         try:
             # One at a time, so that a config which takes the machine down is known.
             for config in (*first, *self._journal.suspects()):
@@ -110,9 +114,26 @@ class Exploration:
                 if key_of(config) not in self._places and self._allows(config):
                     self._try_alone(config)
             self._searching = True
-            return self._search(parts, warm_starts, end)
+            stopped = self._search(parts, warm_starts, end)
+            if more_to_come and not self._must_stop():
+                self._evaluator.wind_down()
+            return stopped
         except Interrupted:
             return Stop.INTERRUPTED
+        finally:
+            self._evaluator.abandon()
+            self._journal.landed()
+
+    def try_all(self, configs: Sequence[Config]) -> None:
+        """The first goes alone, so that the others have a deadline and an anchor."""
+        try:
+            for config in (*configs[:1], *(c for c in self._journal.suspects() if c in configs)):
+                if key_of(config) not in self._places:
+                    self._try_alone(config)
+            self._evaluator.submit([c for c in configs if key_of(c) not in self._places])
+            while self._evaluator.collect():
+                pass
+            self._spent = 0  # a limit on trials is for the search
         finally:
             self._evaluator.abandon()
             self._journal.landed()

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from autotune.model.failure import Failure, Status
 from autotune.model.trial import Config, Trial, show
+from autotune.tuning.journal import Journal
 from autotune.verify.examiner import Examiner, Findings
+from autotune.verify.lending import WrongAt
 from autotune.verify.problem import Problem
 from autotune.verify.sanitizer import Seen
 
@@ -31,6 +34,18 @@ class Families:
                 math.prod(group or ()) > 1 for group in problem.plan(trial.config).local_sizes
             ):
                 self.faulty.remove(self.of(trial.config))
+
+    def probe_meanwhile(self, journal: Journal) -> None:
+        """While Oclgrind runs. The first config to be examined is most often the one that is lent."""
+
+        def probe(config: Config) -> None:
+            if not (self.faulty or None in config.values() or journal.condemned(config, "probe")):
+                with journal.probing(config), suppress(WrongAt):
+                    self.examiner.prober.coverage(config)
+
+        planner = self.problem.planner
+        if not (planner.device.is_cpu or planner.spec.recorded):  # Oclgrind needs a CPU's cores
+            self.examiner.meanwhile = probe
 
     def examine(self, config: Config, baseline: Config) -> Findings:
         """Raises `Failure` unless the config may be stored."""

@@ -29,7 +29,7 @@ from autotune.tuning.families import Families
 from autotune.tuning.journal import Journal, journal_path
 from autotune.tuning.keep import Found, keep
 from autotune.tuning.lint import lint, with_required_group
-from autotune.tuning.loan import Loan, choose_loan, probe_ahead
+from autotune.tuning.loan import Loan, choose_loan
 from autotune.tuning.result import Result, Timed
 from autotune.tuning.winner import Winner, choose_winner
 from autotune.verify.examiner import Examiner
@@ -57,6 +57,16 @@ class Job:
     tell: Callable[[str, Sequence[Trial], float | None], None]
     """Told the step that it is at, its trials so far, and the best time."""
 
+    def within(self, seconds: float) -> Job:
+        """The same with this much time, from now."""
+        settings = replace(self.settings, seconds=seconds)
+        return replace(self, settings=settings, clock=self.clock.part(seconds))
+
+    def begin(self) -> None:
+        for at, connection in enumerate(self.connections):
+            twins = () if at else self.connections[1:]  # all but the search runs on the first
+            connection.begin(self.planner.spec.hints, self.settings.timeout, self.clock, twins)
+
 
 class Prepared(NamedTuple):
     planner: Planner
@@ -67,17 +77,16 @@ class Prepared(NamedTuple):
     """The outputs that the kernel expects zeros in."""
 
 
-def run_stages(job: Job) -> Result:
+def run_stages(job: Job, more_to_come: bool = False) -> Result:
     """Ctrl-C ends the search. The best so far still gets its final and its checks."""
     began, before = time.monotonic(), find.own_records(job.planner, job.roots[:1])
-    for at, connection in enumerate(job.connections):
-        twins = () if at else job.connections[1:]  # all but the search runs on the first
-        connection.begin(job.planner.spec.hints, job.settings.timeout, job.clock, twins)
+    job.begin()
     with open_setup(job.connections[0], job.planner, job.clock) as setup:
         prepared = prepare(job)
-        result, found = attempt(job, prepared, setup)
+        result, found = attempt(job, prepared, setup, more_to_come)
         if not found.winner and found.cleared != prepared.cleared:
-            result, found = attempt(job, prepared._replace(cleared=found.cleared), setup)
+            prepared = prepared._replace(cleared=found.cleared)
+            result, found = attempt(job, prepared, setup, more_to_come)
     result = keep(result, prepared.planner, job.roots[0], found, before)
     return replace(
         result, seconds=time.monotonic() - began, heat=job.connections[0].heat_since(began)
@@ -126,7 +135,9 @@ def parts_of(planner: Planner, size: Size, default: Config, settings: Settings) 
     return split(planner, size, default, macros, settings.seed)
 
 
-def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
+def attempt(
+    job: Job, prepared: Prepared, setup: Setup, more_to_come: bool = False
+) -> tuple[Result, Found]:
     """Search, choose a winner, and choose what to lend."""
     planner, settings, clock = prepared.planner.clearing(prepared.cleared), job.settings, job.clock
     _, parts, default, stored, cleared = prepared
@@ -144,15 +155,13 @@ def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
         tell = partial(job.tell, "searching")
         search = Exploration(problem, job.connections, journal, settings, tell)
         first = [default] if stored is None else [default, stored]
-        stopped = search.run(parts, first, find.warm_starts(planner, job.size, job.roots), end)
+        starts = find.warm_starts(planner, job.size, job.roots)
+        stopped = search.run(parts, first, starts, end, more_to_come)
 
         job.tell("final", trials := search.trials, None)
         final_s, loan = _HURRIED_FINAL_S if clock.interrupted() else final_s, Loan()
         families = Families(problem, examiner, entrants := search.entrants())
-        if not (
-            planner.device.is_cpu or planner.spec.recorded
-        ):  # the simulator needs a CPU's cores
-            examiner.meanwhile = partial(probe_ahead, families, journal)
+        families.probe_meanwhile(journal)
         if winner := choose_winner(families, entrants, default, stored, final_s, search.disqualify):
             job.tell("trying other sizes", trials, winner.outcome.time_ms)
             loan = choose_loan(families, winner.ranking, winner.baseline, journal)

@@ -46,7 +46,7 @@ def keep(
     old = tuple(
         entry
         for entry in before.entries
-        if entry.size == found.size
+        if (entry.size, entry.cost) == (found.size, "")
         and (entry.spec in ("", place_of(root, spec)) or before.vouches_for(entry))
     )
     new = blank._replace(rejected=tuple(_rejections(planner, root, found, before)))

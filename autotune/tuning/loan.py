@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from autotune.clock import Expired
 from autotune.db.format import Coverage
-from autotune.model.failure import Failure
+from autotune.model.failure import Failure, Status
 from autotune.model.trial import Config, show
 from autotune.spec.space import default_config
 from autotune.tuning.families import Families
@@ -30,11 +29,16 @@ class Loan(NamedTuple):
     """What kept the probes from some size."""
 
 
-def probe_ahead(families: Families, journal: Journal, config: Config) -> None:
-    """The first config to be examined is most often the one that is lent."""
-    if not (families.faulty or None in config.values() or journal.condemned(config, "probe")):
-        with journal.probing(config), suppress(WrongAt):
-            families.examiner.prober.coverage(config)
+def lend(families: Families, config: Config, baseline: Config, journal: Journal) -> Loan:
+    """Raises `WrongAt` or `Failure` unless it is right at other sizes, as far as can be told."""
+    if journal.condemned(config, "probe"):
+        raise Failure(Status.CRASH, "was being probed when two runs died")
+    with journal.probing(config):
+        if (probed := families.examiner.prober.coverage(config)) is None:
+            return Loan()
+        findings = families.examine(config, baseline)
+        families.examiner.check_for_lending(config, findings)
+    return Loan(config, probed, findings) if findings.complete else Loan()
 
 
 def choose_loan(
@@ -46,14 +50,8 @@ def choose_loan(
         return loan
     prober = families.examiner.prober
     for config in _candidates(families, ranking, baseline, prober.expired):
-        if journal.condemned(config, "probe"):
-            continue
         try:
-            with journal.probing(config):
-                if (probed := prober.coverage(config)) is not None:
-                    findings = families.examine(config, baseline)
-                    families.examiner.check_for_lending(config, findings)
-                    loan = Loan(config, probed, findings) if findings.complete else Loan()
+            loan = lend(families, config, baseline, journal)
             break
         except (WrongAt, Failure) as fault:
             refusal = refusal or f"{show(config)} {fault}"

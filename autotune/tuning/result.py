@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,29 @@ if TYPE_CHECKING:
 class Timed:
     config: Config
     time_ms: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    config: Config
+    share: float
+    """Of the timed sizes at which it is chosen."""
+    cost: str
+
+
+@dataclass(frozen=True)
+class Ranged:
+    """What is stored for a range of sizes."""
+
+    size: Size
+    """As it is typed."""
+    choices: list[Choice]
+    sizes: int
+    searches: int
+    trials: int
+    mean: float
+    worst: float
+    """Over the timed sizes: the chosen config's time, in those of the fastest leader there."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +80,8 @@ class Result:
     """The names of a pipeline's steps, in the order of each trial's `shares`."""
     heat: Heat | None = None
     """How hot a phone was."""
+    range: Ranged | None = None
+    """If this size stands in the middle of one."""
 
     @cached_property
     def study(self) -> optuna.Study:
@@ -80,6 +105,7 @@ class Result:
             "best": self.best and vars(self.best),
             "baseline": self.baseline and vars(self.baseline),
             "heat": self.heat and self.heat.as_json(),
+            "range": self.range and asdict(self.range),
             "failures": self.failures,
             "file": self.file and str(self.file),
         }

@@ -30,6 +30,7 @@ from autotune.spec.planner import Planner
 from autotune.spec.read import SpecLike
 from autotune.tuning.explore import Settings
 from autotune.tuning.job import Job, run_stages
+from autotune.tuning.ranges.job import run_range
 from autotune.tuning.result import Result
 from autotune.tuning.work import Work, list_work, usual_seconds
 from autotune.verify.sanitizer import Sanitizer
@@ -147,10 +148,10 @@ class _Batch:
         jobs, seconds = list(product(groups, work)), self.settings.seconds
         weights = sum(each.weight for each in (*self.work, *(own for _, own in jobs)))
         with closing(Sanitizer()) as sanitizer:
-            for group, (spec, size, _, weight, _) in jobs:
+            for group, (spec, span, _, weight, _) in jobs:
                 if self.stopping.is_set():
                     break
-                device, title = group[0].device, f"{spec.name} {show(size)}"
+                device, title = group[0].device, f"{spec.name} {show(span.typed)}"
                 title += f" on {device.hardware} ({device.driver})" * name_devices
                 tell = partial(self.progress, title) if self.progress else lambda *_: None
                 left = seconds and max(self.began + seconds - time.monotonic(), 1e-3)
@@ -162,10 +163,11 @@ class _Batch:
                 roots = store.locate(self.db, spec.folder)
                 remember_spec(roots[0], spec)
                 try:
-                    job = Job(
-                        Planner(spec, device), size, group, roots, settings, sanitizer, clock, tell
-                    )
-                    outcomes.append(run_stages(job))
+                    planner = Planner(spec, device)
+                    job = Job(planner, span.high, group, roots, settings, sanitizer, clock, tell)
+                    # What is found for one part of a range stays if a later part fails.
+                    for result in run_range(job, span) if span.ends else [run_stages(job)]:
+                        outcomes.append(result)
                 except Interrupted:
                     break
                 except AutotuneError as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,15 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from autotune.backend import protocol
 from autotune.backend.connection import Pool
 from autotune.errors import DeviceError
 from autotune.model.failure import Failure
 from autotune.model.measurement import Outcome
 from autotune.model.trial import Config, Trial, key_of
 from autotune.tuning.families import Families
-from autotune.tuning.final import Rounds, duel, rank
 from autotune.verify.examiner import Findings
+from autotune.verify.final import Rounds, duel, rank
 from autotune.verify.problem import Problem
 
 _FINALISTS = 10
@@ -32,7 +30,6 @@ COOLING_S = 600.0
 """The most that a final waits for a phone, unless `--time` ends first."""
 _READING_S = 1.0
 """What a phone gets to tell its state once the time is up. After that, its last word counts."""
-_seeds = itertools.count()
 
 
 class Winner(NamedTuple):
@@ -53,10 +50,7 @@ class _Fault(Exception):
 def timer_for(problem: Problem, even_if_hot: bool = False) -> Rounds:
     """On a phone, samples count only if it was cool before them and after them."""
     connection, clock = problem.setup.connection, problem.setup.clock
-
-    def rounds(configs: Sequence[Config], count: int) -> list[list[float]]:
-        request = protocol.Rounds(tuple(map(problem.task, configs)), count, next(_seeds))
-        return list(map(list, connection.call(request, problem.item)))
+    rounds = problem.rounds
 
     def when_cool(configs: Sequence[Config], count: int) -> list[list[float]]:
         expired, samples, sampled_on = clock.allow(0, COOLING_S), None, None

@@ -11,8 +11,7 @@ from autotune import paths
 from autotune.db.find import warn_once
 from autotune.errors import AutotuneError, SpecError
 from autotune.model.device import Device
-from autotune.model.trial import Size
-from autotune.spec.model import Spec
+from autotune.spec.model import Range, Spec
 from autotune.spec.read import SpecLike, read_spec
 from autotune.tuning.folder import MANIFEST, read_manifest, specs_in
 
@@ -20,11 +19,13 @@ _EVENLY = 0.2
 """So much of the time is shared evenly, so that a kernel that is rare in the program gets some."""
 _USUAL_S, _EACH_S = 60.0, 2.0
 _BUSIEST = 64
+_RANGE = 8.0
+"""The weight of a range, beside that of one size."""
 
 
 class Work(NamedTuple):
     spec: Spec
-    size: Size
+    span: Range
     device: Device | None = None
     """The one that it was captured on."""
     weight: float = 1.0
@@ -57,12 +58,12 @@ def list_work(
             try:
                 spec = read_spec(each)
                 captured = manifest_in(spec.folder).get(spec.name) if spec.folder else None
-                for size in spec.sizes_from(sizes):
+                for span in spec.ranges_from(sizes):
                     if not captured:
-                        plain.append(Work(spec, size))
+                        plain.append(Work(spec, span, weight=_RANGE if span.ends else 1.0))
                         continue
-                    seconds = sum(site.seconds for site in captured.sites if site.size == size)
-                    timed.append(Work(spec, size, captured.on, seconds, folder))
+                    seconds = sum(site.seconds for site in captured.sites if site.size == span.high)
+                    timed.append(Work(spec, span, captured.on, seconds, folder))
             except SpecError as error:
                 errors.append(error)
     return plain + _by_time(timed), errors

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -180,6 +180,17 @@ class Problem:
                     again = False
                 elif not self.may_excuse(failure):
                     raise
+
+    def is_right(self, config: Config) -> bool:
+        with suppress(Failure):
+            self.check(config)
+            return True
+        return False
+
+    def rounds(self, configs: Sequence[Config], count: int) -> list[list[float]]:
+        """So many samples of each of these checked configs, taken in turn."""
+        request = protocol.Rounds(tuple(map(self.task, configs)), count, next(_numbers))
+        return list(map(list, self.setup.connection.call(request, self.item)))
 
     def close(self) -> None:
         self.setup.connection.release(self.item)

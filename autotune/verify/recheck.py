@@ -19,7 +19,7 @@ from autotune.db.format import Coverage, Rejection, Sheet, now
 from autotune.db.store import keep_in_cache
 from autotune.errors import AutotuneError, SpecError
 from autotune.model.failure import Failure, Status
-from autotune.model.trial import Config, Size, key_of
+from autotune.model.trial import Config, Race, Size, key_of
 from autotune.spec.criteria import criteria_of, digest, note_reads
 from autotune.spec.planner import Planner
 from autotune.spec.space import default_config
@@ -28,6 +28,7 @@ from autotune.verify.examiner import Examiner
 from autotune.verify.functions import TooSlowError
 from autotune.verify.lending import Prober, WrongAt
 from autotune.verify.problem import Problem, make_problem
+from autotune.verify.race import Won, hold_race, magnitude
 from autotune.verify.sample import Data
 from autotune.verify.sanitizer import Sanitizer
 from autotune.verify.setup import Setup, open_setup
@@ -50,6 +51,8 @@ class Question(NamedTuple):
     """Whether it is only about which scalars the reference takes."""
     values: Mapping[str, Any] = {}
     """If any, it is only about these values of scalars."""
+    race: Race | None = None
+    """If any, it is about which rival beats the config. The answer holds for sizes of this magnitude."""
     patient: bool = True
     """Whether a slow reference is waited for, as the config is not served without a verdict."""
 
@@ -59,6 +62,10 @@ class Verdict(NamedTuple):
     """Empty if the config is right."""
     scalars: tuple[str, ...] = ()
     probed: Coverage = Coverage()
+    winner: int | None = None
+    """Of a race: its place among the rivals."""
+    size: Size | None = None
+    """Of a race: the size for which the winner needs no other check."""
 
 
 class UncheckedError(AutotuneError):
@@ -81,11 +88,15 @@ def recheck(planner: Planner, question: Question, connection: Connection | None)
     def key(*facts: object) -> str:
         return digest((device.hardware, device.driver, spec.version, criteria_of(spec), facts))
 
-    asked = key_of(question.size), key_of(question.config), *question[2:-1]
+    about: object = key_of(question.size), key_of(question.config)
+    if question.race and not question.race.exact:
+        about = magnitude(planner, question.size, question.race.rivals[0])
+    asked = about, *question[2:-1]
     if known := _remembered(key(asked)):
         return known
     try:
-        with _workers(planner, connection, key() if question.values else None) as setup:
+        more_may_follow = question.values or (question.race and not connection)
+        with _workers(planner, connection, key(), bool(more_may_follow)) as setup:
             verdict = _answer(replace(setup, planner=planner.clearing(question.cleared)), question)
             note_reads(spec, setup.functions.files)
     except (AutotuneError, OSError, MemoryError) as problem:
@@ -107,20 +118,22 @@ def recheck(planner: Planner, question: Question, connection: Connection | None)
 
 
 @contextmanager
-def _workers(planner: Planner, connection: Connection | None, key: str | None) -> Iterator[Setup]:
-    """Under a `key` they wait a little for the next question, which then takes milliseconds."""
+def _workers(
+    planner: Planner, connection: Connection | None, key: str, linger: bool
+) -> Iterator[Setup]:
+    """Those that `linger` wait a little for the next question, which then takes milliseconds."""
     with ExitStack() as stack:
-        if key and (idle := _idle.pop(key, None)):
+        if idle := _idle.pop(key, None):
             setup, kept, timer = idle
             timer.cancel()
             stack.push(kept)
         else:
             connection = connection or stack.enter_context(connect(planner.device))
-            connection.begin(planner.spec.hints)
             setup = stack.enter_context(open_setup(connection, planner))
+        setup.connection.begin(planner.spec.hints)
         yield replace(setup, clock=Clock(_PATIENCE_S))
         timer = threading.Timer(_IDLE_S, _dismiss, [key])
-        if key and _idle.setdefault(key, (setup, kept := ExitStack(), timer))[2] is timer:
+        if linger and _idle.setdefault(key, (setup, kept := ExitStack(), timer))[2] is timer:
             kept.push(stack.pop_all())
             timer.daemon = True
             timer.start()
@@ -135,13 +148,17 @@ def _remembered(key: str) -> Verdict | None:
     with suppress(OSError, ValueError, TypeError):
         if key not in _verdicts:
             path = paths.user_cache() / "verdicts" / key
-            fault, scalars, probed = json.loads(path.read_bytes())
-            _verdicts[key] = Verdict(fault, tuple(scalars), Coverage(*probed))
+            fault, scalars, probed, *race = json.loads(path.read_bytes())
+            _verdicts[key] = Verdict(fault, tuple(scalars), Coverage(*probed), *race)
     return _verdicts.get(key)
 
 
 def _answer(setup: Setup, question: Question) -> Verdict | WrongAt:
     planner, size, config = setup.planner, question.size, question.config
+    if question.race:
+        if not isinstance(won := hold_race(setup, size, config, question.race), Won):
+            return won or Verdict()
+        return Verdict("", won.scalars, winner=won.place, size=won.size)
     if question.lend:
         size = Sizes(planner, size, config).halved(_MODEST_ELEMENTS)
     expired = setup.clock.allow(0, _PATIENCE_S if question.patient else _HASTE_S)

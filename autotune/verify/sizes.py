@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from random import Random
@@ -153,6 +153,21 @@ class Sizes:
                     left.remove(name)
                 else:
                     size = smaller
+        return size
+
+    def reduced(self, is_modest: Callable[[Size], bool]) -> Size:
+        """The tuned size, halved until it is modest, in ways that keep its remainders and its build."""
+        size, planner = self.tuned, self._planner
+        build, left = planner.options(size, self._config), list(self.numbers)
+        while left and not is_modest(size):
+            value = int(size[name := max(left, key=lambda name: size[name])])
+            step = 1 << max(value.bit_length() - 2, 6)
+            smaller = size | {name: value - max(value // 2 // step, 1) * step}
+            fits = value >= 2 * step and self.allows(smaller) and self.runs_every_step(smaller)
+            if fits and planner.options(smaller, self._config) == build:
+                size = smaller
+            else:
+                left.remove(name)
         return size
 
     def is_compiled(self, name: str) -> bool:

@@ -1,6 +1,6 @@
 import numpy as np
 
-from autotune.tuning.final import duel, rank, ratio_of
+from autotune.verify.final import duel, rank, ratio_of
 
 
 def noisy(seed, noise=0.05):

@@ -1,0 +1,185 @@
+"""The stages of a range: search at some sizes, choose a few configs, time them at many, and fit."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from autotune.clock import Clock
+from autotune.db import find, merge
+from autotune.db.format import Entry, Rejection, Sheet, now
+from autotune.db.specs import place_of
+from autotune.errors import DatabaseError, Interrupted, SpecError
+from autotune.model.failure import Status
+from autotune.model.trial import Config, Size, key_of, show
+from autotune.spec.model import Range
+from autotune.spec.space import default_config
+from autotune.tuning.job import Job, prepare, run_stages
+from autotune.tuning.keep import make_rejection
+from autotune.tuning.ranges.members import Members
+from autotune.tuning.ranges.rule import Rule, fit_rule, most_useful
+from autotune.tuning.ranges.spread import Spread, farthest
+from autotune.tuning.ranges.survey import Survey
+from autotune.tuning.result import Choice, Ranged, Result
+from autotune.verify.setup import open_setup
+
+USUAL_S = 170.0
+_MIDDLE, _SEARCHES, _SURVEY, _CHECKS = 0.2, 0.5, 0.25, 0.65
+"""Each stage's share of the time that is left when it starts. The last timings get the rest."""
+_GPU_SEARCH_S, _CPU_SEARCH_S, _LONGEST_S = 3.0, 8.0, 20.0
+"""The least that a search is worth, and the most that the one at the middle gets."""
+_SEARCHES_PER_NUMBER, _SURVEYED_PER_NUMBER, _SIZES_PER_NUMBER, _MAX_SIZES = 6, 16, 80, 320
+_TRIALS = 30
+"""A size is searched only if so many trials fit."""
+_MAX_MEMBERS = 12
+
+
+def run_range(job: Job, span: Range) -> Iterator[Result]:
+    """One for each value of a number that is compiled in, or else one in all."""
+    if (spec := job.planner.spec).recorded:
+        raise SpecError(f"{spec.where}: is recorded, so it can be tuned only at its own sizes")
+    parts = Spread(job.planner, span).parts()
+    whole = job.clock.part(job.settings.seconds or USUAL_S)
+    for at, part in enumerate(parts):
+        if not whole.interrupted():
+            yield _run_part(job.within(max(whole.left(), 1e-3) / (len(parts) - at)), part)
+
+
+def _run_part(job: Job, span: Range) -> Result:
+    began, spread = time.monotonic(), Spread(job.planner, span)
+    job = replace(job, size=spread.middle() if span.ends else span.high)
+    if not span.ends:
+        return run_stages(job)
+    # A job of the usual kind shows what is wrong with a spec, and leaves an entry come what may.
+    least = 2.5 * (_CPU_SEARCH_S if job.planner.device.is_cpu else _GPU_SEARCH_S)
+    seconds = min(max(_MIDDLE * job.clock.left(), least), _LONGEST_S + least)
+    result = run_stages(job.within(seconds), more_to_come=True)
+    if not result.best or result.error or job.clock.interrupted():
+        return result
+    prepared = prepare(job)
+    job = replace(job, planner=prepared.planner)
+    with open_setup(job.connections[0], job.planner.clearing(prepared.cleared), job.clock) as setup:
+        survey = Survey(job, setup, prepared.default)
+        row = survey.row(job.size)
+        row.trials, row.searched = {key_of(t.config): t for t in result.trials}, True
+        members = Members(job, setup, survey, prepared.cleared)
+        count = min(_SIZES_PER_NUMBER * len(span.ends), _MAX_SIZES)
+        corners, scattered = spread.corners(), spread.scattered(count, job.settings.seed)
+        few = _SURVEYED_PER_NUMBER * len(span.ends)
+        with suppress(Interrupted):
+            _search(job, survey, scattered[:few], corners, _SEARCHES_PER_NUMBER * len(span.ends))
+        with suppress(Interrupted):
+            _choose(job, survey, members, [*scattered[:few], *corners], result.lend)
+        with suppress(Interrupted):
+            chosen = _standing(survey, members)
+            # The largest size is tried even late: without it, large ones are checked at run time.
+            late = job.clock.part(max(job.clock.left(), least))
+            survey.time(corners[:1], chosen, late)
+            survey.time([*scattered[:few], *corners, *scattered[few:]], chosen, job.clock)
+        result = _keep(job, span, survey, members, result)
+    return replace(result, seconds=time.monotonic() - began)
+
+
+def _search(job: Job, survey: Survey, sizes: list[Size], corners: list[Size], most: int) -> None:
+    """In turn at the next of the scattered sizes, and at the one that is farthest from all so far."""
+    clock = job.clock.part(_SEARCHES * job.clock.left())
+    least = _CPU_SEARCH_S if job.planner.device.is_cpu else _GPU_SEARCH_S
+    searched = [job.size]
+    for turn in range(most):
+        if clock.left() < least / 2 or clock.interrupted():
+            return
+        share = clock.left() / min(most - turn, max(1, clock.left() // least))
+        leaders = survey.leaders(set())
+        some = (size for size in sizes + corners * (turn % 2) if size not in searched)
+        if not (open_ := [s for s in some if survey.seconds(s, leaders, _TRIALS) < share]):
+            return
+        searched.append(farthest(open_, searched) if turn % 2 else open_[0])
+        survey.search(searched[-1], leaders, time.monotonic() + share)
+
+
+def _choose(
+    job: Job, survey: Survey, members: Members, sizes: Sequence[Size], first: Config | None
+) -> None:
+    """The most useful leader is checked next. Where one fails, others of its searches move up."""
+    clock: Clock = job.clock.part(_SURVEY * job.clock.left())
+    survey.time(sizes, leaders := survey.leaders(members.barred), clock)
+    clock, seconds = job.clock.part(_CHECKS * job.clock.left()), 0.0
+    while len(chosen := _standing(survey, members)) < _MAX_MEMBERS and not clock.interrupted():
+        now_leading = survey.leaders(members.barred)
+        if new := [config for config in now_leading if config not in leaders]:
+            survey.time(sizes, new, job.clock.part(_SURVEY * clock.left()))
+        leaders, late = now_leading, clock.left() < seconds
+        # What has passed in an earlier run costs nothing. With no time, the middle's loan serves.
+        free = [c for c in (*leaders, *filter(None, [first])) if c not in chosen]
+        free = [c for c in free if key_of(c) not in members.barred | survey.failed()]
+        if late and (chosen or any(map(members.stored, free))):
+            free = list(filter(members.stored, free))
+        places = range(len(chosen)), range(len(chosen), len(chosen) + len(free))
+        if (at := most_useful(survey.times([*chosen, *free]), *places)) is None:
+            return
+        job.tell(f"checking config {len(chosen) + 1} of the range", survey.trials, None)
+        began = time.monotonic()
+        members.admit(free[at - len(chosen)], chosen)
+        seconds = max(seconds, (time.monotonic() - began) / 2)
+
+
+def _standing(survey: Survey, members: Members) -> list[Config]:
+    failed = survey.failed()
+    return [e.lend for key, e in members.entries.items() if key not in failed and e.lend]
+
+
+def _keep(job: Job, span: Range, survey: Survey, members: Members, result: Result) -> Result:
+    planner, root, spec = job.planner, job.roots[0], job.planner.spec
+    chosen, notes = _standing(survey, members), [*result.notes, *members.notes]
+    notes += [f"not all of the range was tried: {survey.obstacle}"] * bool(survey.obstacle)
+    new, entries, rule = Sheet(spec.name, planner.device), list[Entry](), Rule({}, {}, 1, 1)
+    if chosen and survey.rows[1:] and not job.clock.interrupted():
+        configs = chosen + [c for c in survey.leaders(members.barred) if c not in chosen]
+        sizes, times = [row.size for row in survey.rows], survey.times(configs)
+        rule = fit_rule(planner, span, sizes, configs, times, range(len(chosen)))
+    for at, cost in rule.costs.items():
+        entry = members.entries[key_of(chosen[at])]
+        entry = entry._replace(range=span.ends, cost=cost, probed=members.coverage(chosen[at]))
+        entries.append(entry._replace(date=now(), spec=place_of(root, spec)))
+    if not entries:
+        why = "no config passed the checks for it" if survey.rows[1:] else "no other size was tried"
+        why = "the run was interrupted" if job.clock.interrupted() else why
+        notes.append(f"the range {show(span.typed)} is not stored, as {why}")
+    before = find.own_records(planner, job.roots[:1]).entries * bool(entries)
+    old = tuple(e for e in before if _lies_in(e, span) and e.spec in ("", place_of(root, spec)))
+    try:
+        new = new._replace(entries=tuple(entries), rejected=tuple(_rejections(job, survey)))
+        merge.save(root, new, new._replace(entries=old, rejected=()))
+    except DatabaseError as problem:
+        return replace(result, notes=notes, error=str(problem))
+    choices = [Choice(chosen[at], rule.shares[at], cost) for at, cost in rule.costs.items()]
+    counts = len(survey.rows), sum(row.searched for row in survey.rows), len(survey.trials)
+    ranged = Ranged(span.typed, choices, *counts, float(rule.mean), float(rule.worst))
+    return replace(result, notes=notes, range=ranged if entries else None)
+
+
+def _lies_in(entry: Entry, span: Range) -> bool:
+    """Whether it is for a range, and that is a part of this one."""
+    if not entry.range or entry.size.keys() != span.high.keys():
+        return False
+    words = all(entry.size[name] == span.high[name] for name in entry.size.keys() - entry.ends)
+    inside = (int(span.low[n]) <= a and b <= int(span.high[n]) for n, (a, b) in entry.ends.items())
+    return words and all(inside)
+
+
+def _rejections(job: Job, survey: Survey) -> Iterator[Rejection]:
+    """For each config that the runtime might choose, the smallest size at which it was wrong."""
+    planner, seen = job.planner, set[object]()
+    lent = [entry.lend for entry in find.own_records(planner, job.roots).entries]
+    for row in sorted(survey.rows, key=lambda row: row.work):
+        for key, trial in row.trials.items():
+            served = trial.status in (Status.WRONG, Status.CRASH) and (
+                trial.config in lent or trial.config == default_config(planner, row.size)
+            )
+            if served and key not in seen:
+                seen.add(key)
+                yield make_rejection(
+                    job.roots[0], planner.spec, row.size, trial.config, trial.status
+                )

@@ -1,0 +1,200 @@
+"""The trials of a range, size by size. Each is checked against the reference, as any trial is."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from autotune.clock import Clock
+from autotune.db import find
+from autotune.errors import SpecError
+from autotune.model.failure import Status
+from autotune.model.trial import Config, Size, Trial, key_of, show
+from autotune.spec.space import default_config
+from autotune.tuning.explore import Exploration
+from autotune.tuning.job import Job, parts_of
+from autotune.tuning.journal import Journal, journal_path
+from autotune.tuning.ranges.cost import Doubles
+from autotune.tuning.ranges.spread import gap
+from autotune.verify.child import Unusual
+from autotune.verify.problem import Problem, make_problem
+from autotune.verify.sample import Data
+from autotune.verify.setup import Setup
+
+_AHEAD = 3
+_CHEAP_MS, _IN_REACH = 30.0, 2.0
+"""A config is timed wherever it is expected to be this quick, or this near the best."""
+_LAUNCHES = 6
+"""About what a trial of a slow config takes."""
+_LEADERS = 3
+
+
+@dataclass
+class Row:
+    size: Size
+    work: float
+    reference_s: float = 0.0
+    trials: dict[object, Trial] = field(default_factory=dict)
+    searched: bool = False
+
+    def time_of(self, config: Config) -> float:
+        trial = self.trials.get(key_of(config))
+        return (trial and trial.time_ms) or math.inf
+
+
+class Survey:
+    def __init__(self, job: Job, setup: Setup, default: Config) -> None:
+        self._job, self._setup, self._planner, self._default = job, setup, setup.planner, default
+        self._rows: dict[object, Row] = {}
+        self._refused: set[object] = set()
+        self.obstacle = ""
+        """Why the first size that could not be tried could not."""
+
+    @property
+    def rows(self) -> list[Row]:
+        return list(self._rows.values())
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for row in self._rows.values() for trial in row.trials.values()]
+
+    def row(self, size: Size) -> Row:
+        return self._rows.setdefault(key_of(size), Row(size, self._work(size)))
+
+    def _work(self, size: Size) -> float:
+        """Raises `SpecError` if a scalar overflows."""
+        return self._planner.work(size, default_config(self._planner, size))
+
+    def times(self, configs: Sequence[Config]) -> Doubles:
+        return np.array([[row.time_of(config) for config in configs] for row in self.rows])
+
+    def failed(self) -> set[object]:
+        """The configs that went wrong at some size. To be too slow for one is no fault."""
+        fine = Status.CORRECT, Status.TIMEOUT
+        return {key_of(trial.config) for trial in self.trials if trial.status not in fine}
+
+    def leaders(self, barred: set[object]) -> list[Config]:
+        """Of each search, the best of a few families. `barred` has configs' keys, and families."""
+        planner, found, barred = self._planner, {key_of(self._default): self._default}, {*barred}
+        barred |= self.failed()
+        for row in (row for row in self._rows.values() if row.searched):
+            families: dict[object, Config] = {}
+            timed = (trial.config for trial in row.trials.values() if trial.time_ms)
+            for config in sorted(timed, key=row.time_of):
+                # At another size, NULL is a local size that nobody has tried.
+                null = None in config.values() and planner.padded
+                if not (null or {key_of(config), planner.family(config)} & barred):
+                    families.setdefault(planner.family(config), config)
+            found |= {key_of(config): config for config in list(families.values())[:_LEADERS]}
+        return [c for key, c in found.items() if not {key, planner.family(c)} & barred]
+
+    def _forecasts(self, size: Size, configs: Sequence[Config]) -> tuple[list[float], float]:
+        """Each config's milliseconds and the reference's seconds, from the nearest sizes."""
+        work, near = self._work(size), sorted(self.rows, key=lambda row: gap(size, row.size))
+
+        def scaled(values: Iterable[tuple[float, Row]]) -> float:
+            known = (v * max(work / row.work, 1) for v, row in values if 0 < v < math.inf)
+            # A small size's time is mostly overhead, which does not grow.
+            return min((v for v, _ in zip(known, range(3), strict=False)), default=0.0)
+
+        times = [scaled((row.time_of(config), row) for row in near) for config in configs]
+        return times, scaled((row.reference_s, row) for row in near)
+
+    def seconds(self, size: Size, configs: Sequence[Config], trials: int) -> float:
+        """About what so many trials would take there, if each is as fast as the best of these."""
+        try:
+            times, reference_s = self._forecasts(size, configs)
+        except SpecError:
+            return math.inf
+        return reference_s + trials * _LAUNCHES * min(filter(None, times), default=0) / 1e3
+
+    def _worth_timing(self, size: Size, configs: Sequence[Config]) -> list[Config]:
+        """The most promising first."""
+        valid = [config for config in configs if not self._planner.broken_rule(size, config)]
+        times = self._forecasts(size, valid)[0]
+        limit = max(_CHEAP_MS, _IN_REACH * min(filter(None, times), default=0))
+        known = self._rows[key].trials if (key := key_of(size)) in self._rows else {}
+        order = sorted(range(len(valid)), key=lambda at: times[at] or math.inf)
+        return [valid[at] for at in order if times[at] <= limit and key_of(valid[at]) not in known]
+
+    def _problem(self, size: Size) -> Problem | None:
+        try:
+            default, expired = default_config(self._planner, size), self._setup.clock.allow(2.0)
+            data = Data(self._job.settings.seed, Unusual.SIZE if self._is_small(size) else None)
+            return make_problem(self._setup, size, default, data, expired, resident=True)
+        except SpecError as error:
+            self.obstacle = self.obstacle or f"at {show(size)}, {error}"
+            self._refused.add(key_of(size))
+            return None
+
+    def _is_small(self, size: Size) -> bool:
+        """A reference that needs much memory for such a size was not written for it."""
+        return sum(self._planner.totals(size, default_config(self._planner, size))) < 1 << 24
+
+    @contextmanager
+    def _exploring(self, problem: Problem, step: str) -> Iterator[Exploration]:
+        job, new = self._job, key_of(problem.size) not in self._rows
+        row, path = self.row(problem.size), journal_path(self._planner, problem.size, job.roots[0])
+        row.reference_s = problem.seconds
+        job.begin()  # the deadlines of the last size are no guide
+        with closing(problem), closing(Journal(path, job.settings.timeout)) as journal:
+            if job.settings.fresh and new:
+                journal.forget()
+            earlier, tell = self.trials, partial(job.tell, step)
+            search = Exploration(
+                problem,
+                job.connections,
+                journal,
+                job.settings,
+                lambda t, _: tell([*earlier, *t], None),
+            )
+            try:
+                yield search
+            finally:
+                row.trials |= {key_of(trial.config): trial for trial in search.trials}
+            journal.end()
+
+    def search(self, size: Size, leaders: Sequence[Config], end: float) -> None:
+        """Until `end` on the monotonic clock, from the best of the leaders there."""
+        job, planner = self._job, self._planner
+        if not (problem := self._problem(size)):
+            return
+        with self._exploring(problem, f"searching at {show(size)}") as search:
+            search.try_all(self._worth_timing(size, leaders))
+            best = sorted((t for t in search.trials if t.time_ms), key=lambda t: t.time_ms or 0)
+            starts = [[trial.config for trial in best[:5]]] * bool(best)
+            starts += find.warm_starts(planner, size, job.roots)[:2]
+            parts = parts_of(planner, size, problem.config, job.settings)
+            search.run(parts, [] if best else [problem.config], starts, end, more_to_come=True)
+            self.row(size).searched = True
+
+    def time(self, sizes: Iterable[Size], configs: Sequence[Config], clock: Clock) -> None:
+        """At as many of the sizes as there is time for."""
+        first = self._job.connections[0]
+        ahead = _AHEAD * bool(first.remote or not first.device.is_cpu)  # our cores are free
+        waiting = deque[Future[Problem | None]]()
+
+        def time_next() -> None:
+            if (problem := waiting.popleft().result()) and clock.left() > 0:
+                with self._exploring(problem, "timing the leaders at other sizes") as search:
+                    search.try_all(self._worth_timing(problem.size, configs))
+
+        with ThreadPoolExecutor(ahead or 1) as pool:
+            for size in (size for size in sizes if key_of(size) not in self._refused):
+                if clock.left() <= 0 or clock.interrupted():
+                    break
+                if self.seconds(size, configs, 2) < clock.left() and self._worth_timing(
+                    size, configs
+                ):
+                    waiting.append(pool.submit(self._problem, size))
+                if len(waiting) > ahead:
+                    time_next()
+            while waiting:
+                time_next()
