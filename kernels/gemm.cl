@@ -4,11 +4,81 @@
 //   TILE_K = 0  It reads a and b from global memory, which suits CPUs and GPUs whose local memory
 //               is no faster than their cache.
 //   TILE_K > 0  The work group passes slices of a and b, TILE_K deep, through local memory.
+//   SPLIT > 1   For a c too small to fill a GPU. So many work items share each part of c, take turns
+//               along k, TILE_K at a time, and add up their sums through local memory.
 #include "vector.h"
 
-#define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_N, GROUP_M, 1)))
+#define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_N, GROUP_M, SPLIT)))
 
-#if TILE_K == 0
+#if SPLIT > 1
+
+#define LAYER (GROUP_M * GROUP_N)
+#define TILE_N (GROUP_N * WN * VW)
+// The rows of each item that are added up at once, within 16 KiB where that can be.
+#define FITTING (4096 / (LAYER * SPLIT * WN * VW))
+#define ROWS (FITTING < 1 ? 1 : FITTING < WM ? FITTING : WM)
+#define SUMS (ROWS * GROUP_M * TILE_N)
+
+#define COLUMN(x) (column0 + ((x) * GROUP_N + lx) * VW)
+// An aligned vector beyond the edge repeats the last one, and is not stored.
+#define RIGHT(row, x)                                                \
+    (ALIGNED_N ? load((row) + min(COLUMN(x), n - VW), true)          \
+               : load_clipped((row) + COLUMN(x), COLUMN(x), n, false))
+#define FETCH(side)                                                                     \
+    UNROLLED(j, TILE_K) UNROLLED(x, WN) right[side][j][x] = RIGHT(b_from + j * pitch, x); \
+    UNROLLED(y, WM) UNROLLED(j, TILE_K / VW)                                            \
+        unpack(load(a_row[y] + p + j * VW, ALIGNED_K), left[side][y] + j * VW);         \
+    b_from += SPLIT * TILE_K * pitch
+
+KERNEL void gemm(const __global T *restrict a, const __global T *restrict b,
+                 __global T *restrict c, int m, int n, int k)
+{
+    __local floatv parts[SPLIT][ROWS][GROUP_M][TILE_N / VW];
+    const int lx = get_local_id(0), ly = get_local_id(1), turn = get_local_id(2);
+    const int row0 = get_group_id(1) * (GROUP_M * WM), column0 = get_group_id(0) * TILE_N;
+    const long pitch = n;
+
+    // Rows beyond the edge repeat the last one, and are not stored.
+    const __global T *a_row[WM];
+    UNROLLED(y, WM) a_row[y] = a + (long)min(row0 + y * GROUP_M + ly, m - 1) * k;
+
+    float left[2][WM][TILE_K];
+    floatv right[2][TILE_K][WN], sum[WM][WN];
+    UNROLLED(y, WM) UNROLLED(x, WN) sum[y][x] = 0;
+
+    // One side is fetched while the other is multiplied, as few work items are there to hide the wait.
+    const uint whole = k / TILE_K * TILE_K;
+    uint p = turn * TILE_K;
+    const __global T *b_from = b + p * pitch;
+    if (p < whole) { FETCH(0); }
+    while (p < whole)
+        UNROLLED(side, 2) if (p < whole) {
+            p += SPLIT * TILE_K;
+            if (p < whole) { FETCH(1 - side); }
+            UNROLLED(j, TILE_K) UNROLLED(y, WM) UNROLLED(x, WN)
+                sum[y][x] += left[side][y][j] * right[side][j][x];
+        }
+    for (p = whole + turn; p < k; p += SPLIT)
+        UNROLLED(x, WN) {
+            const floatv last = RIGHT(b + p * pitch, x);
+            UNROLLED(y, WM) sum[y][x] += GET(a_row[y], p) * last;
+        }
+
+    UNROLLED(pass, WM / ROWS) {
+        if (pass) barrier(CLK_LOCAL_MEM_FENCE);
+        UNROLLED(y, ROWS) UNROLLED(x, WN)
+            parts[turn][y][ly][x * GROUP_N + lx] = sum[pass * ROWS + y][x];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (int at = turn * LAYER + ly * GROUP_N + lx; at < SUMS; at += LAYER * SPLIT) {
+            float total = 0;
+            UNROLLED(part, SPLIT) total += ((const __local float *)parts)[part * SUMS + at];
+            const int row = row0 + pass * ROWS * GROUP_M + at / TILE_N, column = column0 + at % TILE_N;
+            if (row < m && column < n) SET(c, row * pitch + column, total);
+        }
+    }
+}
+
+#elif TILE_K == 0
 
 KERNEL void gemm(const __global T *restrict a, const __global T *restrict b,
                  __global T *restrict c, int m, int n, int k)

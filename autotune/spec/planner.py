@@ -113,7 +113,9 @@ class Planner:
         # An entry runs as it was measured, even with a setting that is not searched here.
         params = {name: v for name, v in self._batching.items() if stored.get(name)} | self.params
         for name in dict.fromkeys([*self.names, *params]):
-            value = stored.get(name, 0 if name in BATCHING else None)
+            # A bundled kernel may have gained a param since, whose first value is as it was before.
+            absent = 0 if name in BATCHING else params[name][0] if name in self._family else None
+            value = stored.get(name, absent)
             if name in null:
                 config[name] = None
             elif value in params.get(name, ()):

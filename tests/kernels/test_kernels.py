@@ -69,7 +69,7 @@ SIZES = {
     "gemm": sizes(
         "m n k T",
         (37, 71, 19),
-        (33, 64, 48),
+        (33, 64, 148),
         (7, 70, 9, "float16"),
         (20, 48, 16, "float16"),
         (1, 1, 1),
@@ -98,7 +98,7 @@ GPU_PATHS = {
     "conv2d": [{"VW": 4, "UNROLL": 0}, {"VW": 2, "WY": 4, "UNROLL": 1, "LOCAL_X": 4, "LOCAL_Y": 2}],
     "conv3d": [{"VW": 4, "UNROLL": 1, "TILE": 0}, {"TILE": 1, "LOCAL_X": 6, "LOCAL_Y": 2}],
     "conv3d_layer": [{"VW": 4, "STAGE": 4, "GROUP": 64}],
-    "gemm": [{"TILE_K": 8}, {"TILE_K": 16}],
+    "gemm": [{"TILE_K": 8, "SPLIT": 1}, {"TILE_K": 16, "SPLIT": 1}, {"SPLIT": 8, "WM": 8}],
     "reduce": [{"VW": 4, "ITEMS": 4, "LOCAL_X": 96}],
     "transpose": [{"VW": 1, "TILE": 1}, {"VW": 4, "TILE": 1}],
     "vecadd": [{"VW": 4}],
