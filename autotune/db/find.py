@@ -99,7 +99,7 @@ class Distances:
     def __init__(self, spec: Spec, entries: Sequence[Entry]) -> None:
         self._spec, names = spec, {name: (f"_0{name}", f"_1{name}") for name in spec.size_names}
         fit = [is_size_of(spec, entry.size) for entry in entries]
-        self._kinds = np.array([self._kind(e.size) * f for e, f in zip(entries, fit, strict=True)])
+        self._kinds = np.array([self._kind(e.size) * f for e, f in zip(entries, fit, strict=True)], str)
         ends = [entry.ends if fits else {} for entry, fits in zip(entries, fit, strict=True)]
         self._scope = spec.typed({}) | {
             own: np.array([each.get(name, (0, 0))[at] for each in ends], float)
@@ -112,8 +112,8 @@ class Distances:
         return f"{[size.get(name) for name in self._spec.types]}"
 
     def __call__(self, size: Size) -> list[float]:
-        gaps = self._gaps(self._scope | {name: size[name] for name in self._spec.size_names})
-        return list(np.where(self._kinds.astype(str) == self._kind(size), gaps, math.inf))
+        gaps = self._gaps(self._scope | {name: float(size[name]) for name in self._spec.size_names})
+        return list(np.where(self._kinds == self._kind(size), gaps, math.inf).tolist())
 
 
 def is_for(spec: Spec, entry: Entry) -> bool:

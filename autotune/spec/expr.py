@@ -21,11 +21,17 @@ MAX_LENGTH, _MAX_SEEN = 2000, 1024
 _WORD = re.compile(r"""('[^'\n]*'|"[^"\n]*")""")
 
 
+_LONE = float, np.float64
+"""A call at a new size works on these alone, and numpy's functions take ten times as long as operators."""
+
+
 def _may_be_words(value: Any) -> bool:
     return isinstance(value, str) or (isinstance(value, np.ndarray) and value.dtype == object)
 
 
 def truth(value: Any) -> Any:
+    if type(value) in _LONE:
+        return np.True_ if abs(value) > 0 else np.False_
     if _may_be_words(value):
         value = np.asarray(value, object)
         return np.not_equal(value, "") & (value != 0) & (value == value)
@@ -49,24 +55,29 @@ def _bitwise(ufunc: Any) -> Callable[[Any, Any], Any]:
     return apply
 
 
+def _divide(a: Any, b: Any) -> Any:
+    return np.float64(a) / b
+
+
 def _floors_exactly(a: Any, b: Any) -> bool:
     """Whether `floor(a / b)` is `a // b`. It is several times faster, but makes 1 // 0.1 ten."""
-    return not np.any((np.floor(b) < b) | (np.abs(a) > 2.0**52))
+    inexact = (np.floor(b) < b) | (abs(a) > 2.0**52)
+    return not (inexact.any() if inexact.ndim else inexact)
 
 
 def _floor_divide(a: Any, b: Any) -> Any:
-    return np.floor(np.true_divide(a, b)) if _floors_exactly(a, b) else np.floor_divide(a, b)
+    return np.floor(_divide(a, b)) if _floors_exactly(a, b) else np.floor_divide(a, b)
 
 
 def _mod(a: Any, b: Any) -> Any:
-    return a - b * np.floor(np.true_divide(a, b)) if _floors_exactly(a, b) else np.mod(a, b)
+    return a - b * np.floor(_divide(a, b)) if _floors_exactly(a, b) else np.mod(a, b)
 
 
 _OPERATORS: dict[type, Any] = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.true_divide,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: _divide,
     ast.FloorDiv: _floor_divide,
     ast.Mod: _mod,
     ast.Pow: np.float_power,  # the vector code of np.power may miss a whole result by a last digit
@@ -95,8 +106,8 @@ _FUNCTIONS: dict[str, tuple[Any, int | None]] = {
     "floor": (np.floor, 1),
     "log2": (np.log2, 1),
     "sqrt": (np.sqrt, 1),
-    "cdiv": (lambda a, b: np.ceil(np.true_divide(a, b)), 2),
-    "roundup": (lambda a, b: np.ceil(np.true_divide(a, b)) * b, 2),
+    "cdiv": (lambda a, b: np.ceil(_divide(a, b)), 2),
+    "roundup": (lambda a, b: np.ceil(_divide(a, b)) * b, 2),
 }
 
 
@@ -134,7 +145,9 @@ class Expr:
 
     def __call__(self, scope: Scope) -> Any:
         given = tuple([scope[name] for name in self.names])
-        column = next((value for value in given if isinstance(value, np.ndarray)), None)
+        column = None
+        for value in given:
+            column = value if type(value) is np.ndarray else column
         if column is None and given in self._seen:  # numpy is slow on lone numbers
             return self._seen[given]
         try:
@@ -152,14 +165,23 @@ class Expr:
 
     def _arithmetic(self, function: Any, *nodes: ast.expr) -> _Step:
         steps = [self._compile(node) for node in nodes]
+        first, last = steps[0], steps[-1]
+
+        def binary(scope: Scope) -> Any:
+            a, b = first(scope), last(scope)
+            lone = type(a) in _LONE and type(b) in _LONE
+            return function(a, b) if lone else function(_numbers(a), _numbers(b))
+
+        if len(steps) == 2:
+            return binary
         return lambda scope: function(*[_numbers(step(scope)) for step in steps])
 
     def _replace(self, value: Any, rows: Any, step: _Step, scope: Scope) -> Any:
         """`value`, with the step's result in the given rows. No other row can make it fail."""
+        if rows.ndim == 0:
+            return step(scope) if rows else value
         if not rows.any():
             return value
-        if rows.ndim == 0:
-            return step(scope)
         columns = {name: scope[name] for name in self.names}
         if not (self._has_words or any(map(_may_be_words, columns.values()))):
             return np.where(rows, step(scope), value)
