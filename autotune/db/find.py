@@ -99,7 +99,9 @@ class Distances:
     def __init__(self, spec: Spec, entries: Sequence[Entry]) -> None:
         self._spec, names = spec, {name: (f"_0{name}", f"_1{name}") for name in spec.size_names}
         fit = [is_size_of(spec, entry.size) for entry in entries]
-        self._kinds = np.array([self._kind(e.size) * f for e, f in zip(entries, fit, strict=True)], str)
+        self._kinds = np.array(
+            [self._kind(e.size) * f for e, f in zip(entries, fit, strict=True)], str
+        )
         ends = [entry.ends if fits else {} for entry, fits in zip(entries, fit, strict=True)]
         self._scope = spec.typed({}) | {
             own: np.array([each.get(name, (0, 0))[at] for each in ends], float)

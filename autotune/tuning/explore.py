@@ -125,9 +125,11 @@ class Exploration:
             self._journal.landed()
 
     def try_all(self, configs: Sequence[Config]) -> None:
-        """The first goes alone, so that the others have a deadline and an anchor."""
+        """One that is built goes first and alone, so that the others have a deadline and an anchor."""
+        builds = self._connections[0].builds
+        built = [config for config in configs if self._problem.task(config).build in builds]
         try:
-            for config in (*configs[:1], *(c for c in self._journal.suspects() if c in configs)):
+            for config in (*built[:1], *(c for c in self._journal.suspects() if c in configs)):
                 if key_of(config) not in self._places:
                     self._try_alone(config)
             self._evaluator.submit([c for c in configs if key_of(c) not in self._places])

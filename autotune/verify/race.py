@@ -35,9 +35,13 @@ class Won(NamedTuple):
     """The size that was asked about, if the checks hold for it."""
 
 
+def modest_work(planner: Planner) -> float:
+    return _WORK * max(planner.device.compute_units, 1)
+
+
 def magnitude(planner: Planner, size: Size, config: Config) -> object:
     """Sizes that share it share a race: they are within 16 times of work, and in the same types."""
-    work = min(planner.work(size, config), _WORK * max(planner.device.compute_units, 1))
+    work = min(planner.work(size, config), modest_work(planner))
     compiled = planner.spec.compiled_sizes | {*planner.spec.types}
     return int(math.log(work, 16)), key_of({name: size.get(name) for name in compiled})
 
@@ -70,7 +74,7 @@ def hold_race(setup: Setup, size: Size, default: Config, race: Race) -> Won | Wr
 
 def _modest_problem(setup: Setup, size: Size, default: Config, rivals: Sequence[Config]) -> Problem:
     planner, sizes = setup.planner, Sizes(setup.planner, size, rivals[0])
-    most = _WORK * max(planner.device.compute_units, 1)
+    most = modest_work(planner)
 
     def is_modest(other: Size) -> bool:
         return sizes.elements(other) <= _ELEMENTS and planner.work(other, rivals[0]) <= most

@@ -140,6 +140,20 @@ def test_the_bundled_kernels_export_and_compile(tmp_path, language):
     assert not done.returncode, done.stderr
 
 
+def test_c_chooses_within_and_around_ranges_as_python_does(tmp_path, db, other_driver):
+    spec, rng = write_spec(tmp_path, params={"BAD": [0, 1]}, **TYPED), random.Random(3)
+    stored = [checked_entry(spec, {"n": n}, {"BAD": 0, "LOCAL_X": 1}) for n in (40, 700, 3100)]
+    for local in range(2, 10):
+        waves = f"{rng.random():.4g} * cdiv(n / 4, {local * 8}) * (n % {local} != 0)"
+        cost = f"{rng.random() * 9:.4g} + {waves} + {rng.random() / 99:.4g} * min(n, 1024)"
+        ends = rng.choice([(100, 1000), (500, 3000)])
+        config = {"BAD": 1, "LOCAL_X": local}
+        stored.append(checked_entry(spec, {"n": 600}, config, range={"n": ends}, cost=cost))
+    merge.save(db, sheet(*stored, device=other_driver), None)
+    launches = agreed(spec, other_driver, 600, 700, 3001, 3099, *rng.sample(range(1, 4000), 150))
+    assert len({launch[3] for launch in launches}) > 4
+
+
 def test_random_expressions_mean_the_same_in_c(tmp_path, db, other_driver):
     rng = random.Random(2)
     defines = {f"D{at}": random_expression(rng) for at in range(80)}

@@ -32,9 +32,10 @@ def test_the_order_of_matches(tmp_path, db, device):
         tuned = autotune.lookup(spec, device, {"n": n})
         return tuned.match, tuned.config["LOCAL_X"]
 
-    store(db, spec, device._replace(device_name="Another GPU"), 1000)
     merge.save(db, sheet(entry({"n": 1000}, FAST, "an older source"), device=device), None)
     assert found(1000) == ("default", None)
+    store(db, spec, device._replace(device_name="Another GPU"), 1000)
+    assert found(1000) == ("device", 32)
     store(db, spec, device._replace(driver_version="older"), 1000, FAST | {"LOCAL_X": 2})
     assert found(1000) == found(1001) == ("driver", 2)
     store(db, spec, device, 100, lend=SAFE | {"LOCAL_X": 4})

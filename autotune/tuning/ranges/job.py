@@ -26,10 +26,10 @@ from autotune.tuning.result import Choice, Ranged, Result
 from autotune.verify.setup import open_setup
 
 USUAL_S = 170.0
-_MIDDLE, _SEARCHES, _SURVEY, _CHECKS = 0.2, 0.5, 0.25, 0.65
+_MIDDLE, _SEARCHES, _SURVEY, _CHECKS = 0.2, 0.45, 0.35, 0.65
 """Each stage's share of the time that is left when it starts. The last timings get the rest."""
-_GPU_SEARCH_S, _CPU_SEARCH_S, _LONGEST_S = 3.0, 8.0, 20.0
-"""The least that a search is worth, and the most that the one at the middle gets."""
+_GPU_SEARCH_S, _CPU_SEARCH_S = 4.0, 8.0
+"""The least that a search is worth."""
 _SEARCHES_PER_NUMBER, _SURVEYED_PER_NUMBER, _SIZES_PER_NUMBER, _MAX_SIZES = 6, 16, 80, 320
 _TRIALS = 30
 """A size is searched only if so many trials fit."""
@@ -54,7 +54,7 @@ def _run_part(job: Job, span: Range) -> Result:
         return run_stages(job)
     # A job of the usual kind shows what is wrong with a spec, and leaves an entry come what may.
     least = 2.5 * (_CPU_SEARCH_S if job.planner.device.is_cpu else _GPU_SEARCH_S)
-    seconds = min(max(_MIDDLE * job.clock.left(), least), _LONGEST_S + least)
+    seconds = min(max(_MIDDLE * job.clock.left(), least), 1.5 * least)
     result = run_stages(job.within(seconds), more_to_come=True)
     if not result.best or result.error or job.clock.interrupted():
         return result

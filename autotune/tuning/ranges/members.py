@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
+from autotune.backend.connection import Pool
+from autotune.backend.protocol import Open
 from autotune.db import find
 from autotune.db.format import Coverage, Entry
 from autotune.model.failure import Failure, Status
@@ -84,6 +86,8 @@ class Members:
         default = default_config(planner, home.size)
         wrong = [trial for trial in self._survey.trials if trial.status == Status.WRONG]
         job.begin()
+        if not planner.device.is_cpu:  # a context takes a while
+            setup.connection.submit(Open(), pool=Pool.FRESH)
         with (
             pose(job, setup, default) as examiner,
             closing(

@@ -13,6 +13,8 @@ from autotune.errors import SpecError
 from autotune.model.trial import Size, key_of, show
 from autotune.spec.model import Range
 from autotune.spec.planner import Planner
+from autotune.spec.space import default_config
+from autotune.verify.race import modest_work
 from autotune.verify.sizes import Sizes
 
 _MAX_PARTS, _MAX_CORNERS, _DRAWS, _WINDOW = 8, 16, 20, 128
@@ -41,9 +43,14 @@ class Spread:
         return [Range(low | values, high | values) for values in fixed]
 
     def middle(self) -> Size:
-        """A typical size: somewhat above the middle, as small ones say little of a kernel's speed."""
-        wish = {name: _rounded(_at(0.65, *ends)) for name, ends in self._ends.items()}
-        if (size := self._valid(wish) or next(iter(self.scattered(1, 0)), None)) is None:
+        """A typical size: a large one, as small ones say little of speed, unless it would be slow."""
+        planner, size = self._planner, None
+        for share in np.arange(0.8, 0, -0.05):
+            size = self._valid({n: _rounded(_at(share, *e)) for n, e in self._ends.items()}) or size
+            work = planner.work(size, default_config(planner, size)) if size else math.inf
+            if work <= 8 * modest_work(planner):
+                break
+        if (size := size or next(iter(self.scattered(1, 0)), None)) is None:
             raise SpecError(
                 f"{self._planner.spec.where}: no size was found in {show(self.span.typed)} that "
                 "meets the constraints; widen the range, or list the sizes"

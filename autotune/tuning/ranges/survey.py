@@ -33,7 +33,7 @@ _CHEAP_MS, _IN_REACH = 30.0, 2.0
 """A config is timed wherever it is expected to be this quick, or this near the best."""
 _LAUNCHES = 6
 """About what a trial of a slow config takes."""
-_LEADERS = 3
+_LEADERS, _WARM_STARTS = 2, 5
 
 
 @dataclass
@@ -167,12 +167,17 @@ class Survey:
         if not (problem := self._problem(size)):
             return
         with self._exploring(problem, f"searching at {show(size)}") as search:
-            search.try_all(self._worth_timing(size, leaders))
+            # To wait for a leader's build here would leave the other builders idle.
+            worth, builds = self._worth_timing(size, leaders), job.connections[0].builds
+            new = [config for config in worth if problem.task(config).build not in builds]
+            search.try_all([config for config in worth if config not in new])
             best = sorted((t for t in search.trials if t.time_ms), key=lambda t: t.time_ms or 0)
-            starts = [[trial.config for trial in best[:5]]] * bool(best)
+            starts = [[trial.config for trial in best[:_WARM_STARTS]]] * bool(best)
+            starts += [[config] for config in new[:_WARM_STARTS]]
             starts += find.warm_starts(planner, size, job.roots)[:2]
             parts = parts_of(planner, size, problem.config, job.settings)
-            search.run(parts, [] if best else [problem.config], starts, end, more_to_come=True)
+            first = [] if best else new[:1] or [problem.config]
+            search.run(parts, first, starts, end, more_to_come=True)
             self.row(size).searched = True
 
     def time(self, sizes: Iterable[Size], configs: Sequence[Config], clock: Clock) -> None:
