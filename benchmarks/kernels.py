@@ -114,6 +114,10 @@ def gpu_rows():
         small.ragged(1001, 1003, 999),
         large := gemm(4096, {"CLBlast": None, "cuBLAS": 0.85}),
         large.halved(),
+        *(
+            Row("gemm", dict(zip("mnk", skinny, strict=True)), {"cuBLAS": 0.8})
+            for skinny in ((1, 4096, 4096), (32, 4096, 4096), (128, 128, 16384))
+        ),
         *(images := [conv2d(8192, k, {"CuPy": 2, "cuDNN": 2}) for k in (3, 7, 11, 15)]),
         images[1].ragged(8001, 8195),
         *memory_bound(8192, {COPY: 0.9}),
