@@ -25,7 +25,7 @@ from tests.support import confined
 from tests.support.faults import FAULTS
 from tests.support.phone import Phone, adb, adb_on_path
 from tests.support.processes import journal_of, marked_with, wait_until
-from tests.support.specs import RIGHT, cli, command, run_json, write_spec
+from tests.support.specs import RIGHT, cli, command, run_json, write_quick_spec
 
 PLAIN = {"params": {"BAD": [0, 1], "ARM_BATCH_SIZE": [0]}, "local": [32]}
 KINDS = (
@@ -123,7 +123,7 @@ def test_each_fault_costs_one_check_and_arrays_cross_once(tmp_path, plug):
         "FAULT": [0, 1, 2, 3],
         "ARM_BATCH_SIZE": [4],
     }
-    spec = write_spec(tmp_path, body, params=params, local=[32], sizes=[{"n": n}])
+    spec = write_quick_spec(tmp_path, body, params=params, local=[32], sizes=[{"n": n}])
     cases = [({"KIND": at}, *FAULTS[kind][1:3]) for at, kind in enumerate(KINDS, 1)]
     cases += [({"FAULT": 1}, "compile", "died in the build: Abort")]
     cases += [({"FAULT": 2}, "timeout", "the build took longer than 1 s")]
@@ -145,7 +145,7 @@ def test_each_fault_costs_one_check_and_arrays_cross_once(tmp_path, plug):
 
 
 def test_a_hot_phone_is_waited_for_and_reported(tmp_path, plug, monkeypatch, caplog):
-    phone, spec = plug(STANDIN_TIMER="42"), write_spec(tmp_path, **PLAIN)
+    phone, spec = plug(STANDIN_TIMER="42"), write_quick_spec(tmp_path, **PLAIN)
     phone.heat(3)
     trials_while_hot = []
 
@@ -177,7 +177,7 @@ def test_a_hot_phone_is_waited_for_and_reported(tmp_path, plug, monkeypatch, cap
 
 
 def test_the_time_limit_ends_the_pause_that_a_slow_dumpsys_asks_for(tmp_path, plug):
-    phone, spec = plug(), write_spec(tmp_path, **PLAIN)
+    phone, spec = plug(), write_quick_spec(tmp_path, **PLAIN)
     phone.heat(3)
     (phone.folder / "dumpsys").write_text(f'#!/bin/sh\nsleep 1; cat {phone.folder}/"$1"')
     with pytest.raises(DeviceError, match=r"too hot.*STATUS=severe"):
@@ -189,7 +189,7 @@ def test_a_twin_takes_over_from_a_lost_link_until_that_is_back(tmp_path, plug, c
     monkeypatch.setattr("autotune.verify.examiner._PROBING_S", (0.0, 0.0))
     monkeypatch.setattr("autotune.tuning.job._FINAL_S", 0.2)
     one, two = plug(), plug()
-    spec = write_spec(tmp_path, **PLAIN)
+    spec = write_quick_spec(tmp_path, **PLAIN)
 
     def progress(title, step, trials, best):
         if step == "searching" and len(trials) == 1:
@@ -211,7 +211,7 @@ def test_two_phones_and_every_command(tmp_path, plug):
         plug(STANDIN_AS="adreno", STANDIN_LOG=str(tmp_path / "two")),
     )
     params = {"BAD": [0, 1], "UNUSED": [1, 2]}
-    spec = write_spec(tmp_path, hints={"priority": "low"}, params=params, local=[32])
+    spec = write_quick_spec(tmp_path, hints={"priority": "low"}, params=params, local=[32])
     words = "--remote", one.remote
     (result,) = run_json("run", spec, *words, "--remote", two.remote, "--strategy=exhaustive")[
         "results"
@@ -233,7 +233,7 @@ def test_a_lost_link_is_waited_out_and_a_reboot_blames_what_ran(tmp_path, plug):
     phone, log = plug(), tmp_path / "standin.log"
     waits = f"while (BAD && ((volatile global float *)x)[0] < 2) {{}} {RIGHT}"
     params = {"BAD": [0, 1, 2], "ARM_BATCH_SIZE": [0]}
-    spec = write_spec(tmp_path, waits, params=params, local=[32])
+    spec = write_quick_spec(tmp_path, waits, params=params, local=[32])
 
     def once_it_hangs(problem, config, *blows):
         def strike():
@@ -280,7 +280,7 @@ def test_a_lost_link_is_waited_out_and_a_reboot_blames_what_ran(tmp_path, plug):
 def test_the_link_takes_a_hang_with_it_when_the_command_is_killed(tmp_path, plug):
     phone, log = plug(), tmp_path / "standin.log"
     keys = PLAIN | {"params": {"BAD": [1], "ARM_BATCH_SIZE": [0]}}
-    spec = write_spec(tmp_path, FAULTS["hangs"][0], **keys)
+    spec = write_quick_spec(tmp_path, FAULTS["hangs"][0], **keys)
     words = command("run", spec, "--timeout", 600, "--remote", "adb://")
     with subprocess.Popen(words, stderr=subprocess.DEVNULL) as process:
         wait_until(lambda: log.exists() and "launch 32" in log.read_text())

@@ -15,7 +15,7 @@ from autotune.model.failure import Failure
 from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
 from autotune.spec.space import default_config
-from tests.support.specs import checked_entry, cli, run_json, sheet, write_spec
+from tests.support.specs import checked_entry, cli, run_json, sheet, write_quick_spec
 
 FIXED = {"BAD": [1], "ARM_BATCH_MODIFIER": [0]}
 SPACED = {
@@ -36,7 +36,7 @@ assert (kernel(x=np.ones(20011, 'f')) == 3).all() and kernel.match == 'exact'"""
 
 def test_driver_faults_cost_one_trial_each(tmp_path, standin, monkeypatch):
     monkeypatch.setenv("STANDIN_EXIT", "1")
-    spec = write_spec(tmp_path, params=FIXED | {"FAULT": [0, 1, 3, 4]}, local=[32])
+    spec = write_quick_spec(tmp_path, params=FIXED | {"FAULT": [0, 1, 3, 4]}, local=[32])
     (result,) = autotune.tune(spec, strategy="exhaustive")
     trials = {trial.config["FAULT"]: trial for trial in result.trials}
     assert {fault: t.status for fault, t in trials.items()} == {
@@ -50,7 +50,7 @@ def test_driver_faults_cost_one_trial_each(tmp_path, standin, monkeypatch):
 
 
 def test_a_hang_in_a_build_ends_at_its_deadline(tmp_path, standin):
-    spec = read_spec(write_spec(tmp_path, params=FIXED | {"FAULT": [0, 2]}))
+    spec = read_spec(write_quick_spec(tmp_path, params=FIXED | {"FAULT": [0, 2]}))
     with connect() as connection:
         planner = Planner(spec, connection.device)
         config = default_config(planner, spec.sizes[0])
@@ -62,7 +62,7 @@ def test_a_hang_in_a_build_ends_at_its_deadline(tmp_path, standin):
 
 
 def test_local_sizes_share_a_build_and_sizes_share_it_too(tmp_path, standin):
-    spec = write_spec(
+    spec = write_quick_spec(
         tmp_path, params=FIXED | {"A": [1, 2, 3], "LOCAL_X": [16, 32]}, returns="3 * x + 1"
     )
     results = autotune.tune(spec, [{"n": 500}, {"n": 900}], trials=7, strategy="exhaustive")
@@ -78,7 +78,7 @@ def test_local_sizes_share_a_build_and_sizes_share_it_too(tmp_path, standin):
 def test_a_lying_timer_gives_way_to_the_host_clock(tmp_path, standin, monkeypatch, factor):
     monkeypatch.setenv("STANDIN_UNTIMED" if factor is None else "STANDIN_TIMER", str(factor))
     (result,) = autotune.tune(
-        write_spec(tmp_path, params=FIXED | {"BAD": [0, 1]}, local=[32]), {"n": 100_000}
+        write_quick_spec(tmp_path, params=FIXED | {"BAD": [0, 1]}, local=[32]), {"n": 100_000}
     )
     assert (result.timer, result.best.config["BAD"]) == ("host clock", 1)
 
@@ -87,7 +87,7 @@ def test_the_broken_timer_of_rusticl(tmp_path, monkeypatch):
     monkeypatch.setenv("RUSTICL_ENABLE", "llvmpipe")
     if not any(d["platform_name"] == "rusticl" for d in run_json("devices")["devices"]):
         pytest.skip("needs the package mesa-opencl-icd")
-    (result,) = autotune.tune(write_spec(tmp_path), device="rusticl", trials=2)
+    (result,) = autotune.tune(write_quick_spec(tmp_path), device="rusticl", trials=2)
     assert result.best.time_ms > 1e-4  # its events say 1 ns
 
 
@@ -102,7 +102,7 @@ def test_one_of_arm_s_settings_is_searched_and_applied_by_the_runtime(
     tmp_path, standin, monkeypatch, bits, call, name, values
 ):
     monkeypatch.setenv("STANDIN_ARM", str(bits))
-    spec = write_spec(tmp_path, params={"BAD": [1]}, local=[32])
+    spec = write_quick_spec(tmp_path, params={"BAD": [1]}, local=[32])
     (result,) = autotune.tune(spec, strategy="exhaustive")
     calls = standin(("batch", "modifier"))
     assert set(calls) == {f"{call} {value}" for value in values}
@@ -112,7 +112,7 @@ def test_one_of_arm_s_settings_is_searched_and_applied_by_the_runtime(
 
 
 def test_a_stored_modifier_runs_where_the_batch_size_is_searched(tmp_path, db, standin):
-    spec = write_spec(tmp_path, params={"BAD": [1]}, local=[32])
+    spec = write_quick_spec(tmp_path, params={"BAD": [1]}, local=[32])
     stored = checked_entry(spec, {"n": 20011}, {"BAD": 1, "ARM_BATCH_MODIFIER": 2})
     with connect() as connection:
         merge.save(db, sheet(stored, device=connection.device), None)
@@ -124,7 +124,7 @@ def test_a_stored_modifier_runs_where_the_batch_size_is_searched(tmp_path, db, s
 
 def test_register_allocation_is_only_for_a_build_from_source(tmp_path, standin):
     flags = ["-fregister-allocation=32", "-fregister-allocation=64"]
-    spec = write_spec(tmp_path, params=FIXED | {"REGISTERS": flags}, local=[32])
+    spec = write_quick_spec(tmp_path, params=FIXED | {"REGISTERS": flags}, local=[32])
     (result,) = autotune.tune(spec, strategy="exhaustive")
     assert not result.failures and standin("load")
     assert not any("register" in line for line in standin("load"))
@@ -135,7 +135,7 @@ def test_our_own_kernels_keep_to_their_group_limit(tmp_path, standin, monkeypatc
     monkeypatch.setenv("STANDIN_GROUP", str(limit))
     assert run_json("doctor")["gflops"] > 0
     # Arrays this large are compared by a kernel.
-    spec = write_spec(tmp_path, params=FIXED, sizes=[{"n": 300_000}])
+    spec = write_quick_spec(tmp_path, params=FIXED, sizes=[{"n": 300_000}])
     (result,) = run_json("bench", spec)["results"]
     assert result["bandwidth_share"] > 0
     assert max(int(line.split()[1]) for line in standin("launch")) <= limit
@@ -150,17 +150,17 @@ def test_spaces_in_defines_and_folders(tmp_path, monkeypatch, device, other_driv
         pytest.skip(f"needs {name}")
     (folder := tmp_path / "my kernels").mkdir()
     (folder / "empty.h").write_text("\n")
-    spec = write_spec(folder, **SPACED | {"body": '\n#include "empty.h"\n' + SPACED["body"]})
-    (result,) = autotune.tune(spec, {"n": 64}, device=found[0], strategy="exhaustive")
+    spec = write_quick_spec(folder, **SPACED | {"body": '\n#include "empty.h"\n' + SPACED["body"]})
+    (result,) = autotune.tune(spec, {"n": 256}, device=found[0], strategy="exhaustive")
     assert not result.failures
     code = f"""import autotune, numpy as np, pyopencl as cl
 from autotune.backend.opencl.discover import all_devices
-tuned = autotune.lookup({str(spec)!r}, {found[0]}, {{'n': 64}})
+tuned = autotune.lookup({str(spec)!r}, {found[0]}, {{'n': 256}})
 context = cl.Context([all_devices()[{found[0]}]])
 for source in tuned.source, open({str(folder / "scale.cl")!r}).read():
     cl.Program(context, source).build(tuned.options)
 kernel = autotune.load({str(spec)!r}, cl.CommandQueue(autotune.context({found[0]})))
-print(set(kernel(x=np.ones(64, 'f')).tolist()), kernel.match)"""
+print(set(kernel(x=np.ones(256, 'f')).tolist()), kernel.match)"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "{3.0} exact\n"
 
 
@@ -168,7 +168,7 @@ print(set(kernel(x=np.ones(64, 'f')).tolist()), kernel.match)"""
 def test_qualcomm_s_hints_go_only_to_its_devices(tmp_path, standin, monkeypatch, kind):
     monkeypatch.setenv("STANDIN_AS", kind)
     hints = {"performance": "low", "priority": "high"}
-    spec = write_spec(tmp_path, hints=hints, params=FIXED)
+    spec = write_quick_spec(tmp_path, hints=hints, params=FIXED)
     (result,) = autotune.tune(spec, trials=1)
     wanted = ["hint 40c2 40c5", "hint 40c9 40ca"] * (kind == "adreno")
     assert sorted(set(tuner := standin("hint"))) == wanted
@@ -179,7 +179,7 @@ def test_qualcomm_s_hints_go_only_to_its_devices(tmp_path, standin, monkeypatch,
 
 def test_doctor_on_a_mali(tmp_path, standin):
     assert "clock of 5 MHz is implausible" in cli("doctor").stdout
-    spec = write_spec(tmp_path, params=FIXED | {"FAULT": [4]})
+    spec = write_quick_spec(tmp_path, params=FIXED | {"FAULT": [4]})
     facts = run_json("doctor", spec, "--config", "LOCAL_X=256", status=1)
     assert facts["max_group"] == 8 and "allows 8 work items" in facts["failure"]
 
@@ -203,6 +203,6 @@ def test_choosing_a_device(device, simulator):
 
 
 def test_different_devices_get_their_own_entries(tmp_path, device, other_driver, db):
-    results = autotune.tune(write_spec(tmp_path), device=[device, other_driver], trials=2)
+    results = autotune.tune(write_quick_spec(tmp_path), device=[device, other_driver], trials=2)
     assert [result.file.parent.name for result in results] == [device.driver, other_driver.driver]
     assert len(list(db.glob("*/*/scale.yaml"))) == 2

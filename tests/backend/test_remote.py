@@ -9,7 +9,7 @@ import autotune
 from autotune.backend import launchers, wire
 from tests.support.faults import FAULTS
 from tests.support.processes import journal_of, marked_with, wait_until
-from tests.support.specs import cli, command, run_json, write_spec
+from tests.support.specs import cli, command, run_json, write_quick_spec
 from tests.support.sshd import SSHD, Board
 
 
@@ -27,7 +27,7 @@ def board(tmp_path, monkeypatch):
 
 
 def test_a_board_is_tuned_benched_and_verified(tmp_path, board, device):
-    spec = write_spec(tmp_path, FAULTS["crashes"][0])
+    spec = write_quick_spec(tmp_path, FAULTS["crashes"][0])
     (result,) = run_json("run", spec, *board.words)["results"]
     assert result["best"]["config"]["BAD"] == 0 and "runtime" in result["failures"]
     assert autotune.lookup(spec, device).match == "exact"
@@ -48,7 +48,7 @@ def test_arrays_cross_once_however_often_workers_die(tmp_path, board, monkeypatc
             send(fd, header, blobs),
         ),
     )
-    spec = write_spec(tmp_path, FAULTS["crashes"][0])
+    spec = write_quick_spec(tmp_path, FAULTS["crashes"][0])
     (result,) = autotune.tune(
         spec, remote="board", remote_python=board.python, strategy="exhaustive"
     )
@@ -58,7 +58,7 @@ def test_arrays_cross_once_however_often_workers_die(tmp_path, board, monkeypatc
 
 
 def test_a_dropped_link_is_waited_out_without_its_cause(tmp_path, board):
-    spec = write_spec(tmp_path, FAULTS["hangs"][0], params={"BAD": [0, 1]}, local=[32])
+    spec = write_quick_spec(tmp_path, FAULTS["hangs"][0], params={"BAD": [0, 1]}, local=[32])
     words = command("run", spec, "--timeout", 600, "--json", *board.words)
     with subprocess.Popen(
         words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
@@ -76,7 +76,7 @@ def test_a_dropped_link_is_waited_out_without_its_cause(tmp_path, board):
 
 
 def test_identical_boards_share_one_search(tmp_path, board):
-    spec = write_spec(tmp_path, params={"BAD": [0, 1], "LOCAL_X": [8, 16, 32]})
+    spec = write_quick_spec(tmp_path, params={"BAD": [0, 1], "LOCAL_X": [8, 16, 32]})
     (result,) = run_json(
         "run", spec, *board.words, "--remote", "board2", "--strategy", "exhaustive"
     )["results"]

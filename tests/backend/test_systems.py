@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.faults import FAULTS
 from tests.support.processes import marked_with, wait_until
-from tests.support.specs import cli, run_json, write_spec
+from tests.support.specs import cli, run_json, write_quick_spec
 
 # Every Python that the command starts runs this first.
 WITHOUT_POSIX = """
@@ -45,7 +45,7 @@ def system(request, tmp_path, monkeypatch):
 @pytest.mark.parametrize("fault", ["crashes", "hangs"])
 def test_workers_that_are_not_forked_tune_and_store(tmp_path, db, system, fault):
     body, status, *_ = FAULTS[fault]
-    spec = write_spec(tmp_path, body, params={"BAD": [0, 1]}, local=[32])
+    spec = write_quick_spec(tmp_path, body, params={"BAD": [0, 1]}, local=[32])
     (result,) = run_json("run", spec)["results"]
     assert result["best"]["config"] == {"BAD": 0} and result["failures"] == {status: 1}
     assert len(list(db.glob("*/*/scale.yaml"))) == 1
@@ -62,7 +62,7 @@ def test_a_read_only_home(tmp_path, db, device, pocl_has_a_cache):
     env |= {"HOME": str(tmp_path / "file" / "home"), "TMPDIR": str(temporary)}
     if pocl_has_a_cache:
         env["POCL_CACHE_DIR"] = str(tmp_path / "pocl")
-    spec = write_spec(tmp_path)
+    spec = write_quick_spec(tmp_path)
     cli("run", spec, "--db", db, "--trials", 2, env=env)
     assert run_json("lookup", spec, "--db", db, env=env)["match"] == "exact"
     assert run_json("doctor", spec, "--db", db, env=env)["device"] == device.identity
@@ -78,5 +78,5 @@ def test_a_spare_cache_that_others_can_write_to_is_not_used(tmp_path):
     (shared := tmp_path / f"autotune-cache-{os.getuid()}").mkdir()
     shared.chmod(0o777)
     env = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "file"), "TMPDIR": str(tmp_path)}
-    assert run_json("doctor", write_spec(tmp_path), env=env)["kernel_ms"] > 0
+    assert run_json("doctor", write_quick_spec(tmp_path), env=env)["kernel_ms"] > 0
     assert not list(shared.iterdir())

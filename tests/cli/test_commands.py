@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from autotune.cli import main
-from tests.support.specs import cli, run_json, write_spec
+from tests.support.specs import cli, run_json, write_quick_spec
 
 
 def commands(group, path=()):
@@ -77,7 +77,7 @@ def test_the_main_job_at_a_small_size():
 def test_a_run_is_recorded_and_replayed(tmp_path):
     recording = tmp_path / "scale.csv.gz"
     (run,) = run_json(
-        "run", write_spec(tmp_path), "--strategy", "exhaustive", "--record", recording
+        "run", write_quick_spec(tmp_path), "--strategy", "exhaustive", "--record", recording
     )["results"]
     (replayed,) = run_json("replay", recording)["results"]
     assert len(replayed["trials"]) == len(run["trials"]) == 4

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.db import merge, store
-from tests.support.specs import cli, command, entry, sheet, write_spec
+from tests.support.specs import cli, command, entry, sheet, write_quick_spec
 
 entries = st.builds(
     lambda n, a, low, day, ms: entry(
@@ -70,15 +70,15 @@ def test_two_clones_tune_commit_and_merge(tmp_path, monkeypatch):
     (ours / "tuning_db").mkdir(parents=True)
     (ours / "tuning_db/.keep").touch()
     (ours / ".gitattributes").write_text("**/tuning_db/**/*.yaml merge=autotune\n")
-    write_spec(ours)
+    write_quick_spec(ours)
     git(ours, "init", "-q")
     commit(ours)
     git(tmp_path, "clone", "-q", "ours", "theirs")
-    for clone, n in ((ours, 100), (theirs, 200)):
+    for clone, n in ((ours, 150), (theirs, 200)):
         cli("run", clone / "scale.yaml", "--size", f"n={n}", "--size", "n=300", "--trials", 1)
         commit(clone)
     git(ours, "pull", "-q", "--no-rebase", "--no-edit", str(theirs))
     (merged,) = store.read_all(ours / "tuning_db")
-    assert [e.size["n"] for e in merged.entries] == [100, 200, 300]
+    assert [e.size["n"] for e in merged.entries] == [150, 200, 300]
     assert str(tmp_path) not in (ours / "tuning_db" / merged.path).read_text()
     assert "3 entries; 0 damaged files, 0 stale" in cli("db", "check", cwd=ours).stdout

@@ -10,7 +10,16 @@ import autotune
 from autotune.db import merge, store
 from autotune.spec.criteria import changes, criteria_of
 from autotune.spec.read import read_spec
-from tests.support.specs import ARGS, RIGHT, checked_entry, cli, entry, sheet, write_spec
+from tests.support.specs import (
+    ARGS,
+    RIGHT,
+    checked_entry,
+    cli,
+    entry,
+    sheet,
+    write_quick_spec,
+    write_spec,
+)
 
 Y, X, N = ARGS
 FAST = {"BAD": 1, "LOCAL_X": 32}
@@ -33,10 +42,10 @@ def configs(db):
     ],
 )
 def test_what_counts_as_a_change(tmp_path, keys, part):
-    before = criteria_of(read_spec(write_spec(tmp_path)))
-    assert changes(before, criteria_of(read_spec(write_spec(tmp_path, **keys)))) == [part] * bool(
+    before = criteria_of(read_spec(write_quick_spec(tmp_path)))
+    assert changes(before, criteria_of(read_spec(write_quick_spec(tmp_path, **keys)))) == [
         part
-    )
+    ] * bool(part)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +62,7 @@ def test_what_counts_as_a_change(tmp_path, keys, part):
 def test_what_a_reference_imports_or_reads_is_watched(tmp_path, device, file, python):
     (tmp_path / "lib").mkdir()
     (tmp_path / file).write_text("FACTOR = 3")
-    spec = write_spec(tmp_path, BY_CONFIG, python=python, returns="FACTOR * x", **ONE)
+    spec = write_quick_spec(tmp_path, BY_CONFIG, python=python, returns="FACTOR * x", **ONE)
     assert autotune.tune(spec)[0].best.config == autotune.lookup(spec, device).config == {"BAD": 1}
     (tmp_path / file).write_text("FACTOR = 6")
     assert "stale" in cli("db", "check", spec, status=1).stdout
@@ -62,9 +71,9 @@ def test_what_a_reference_imports_or_reads_is_watched(tmp_path, device, file, py
 
 
 def test_a_merge_cannot_bring_back_what_a_run_found_wrong(tmp_path, db, device):
-    autotune.tune(spec := write_spec(tmp_path, BY_CONFIG, **ONE))
+    autotune.tune(spec := write_quick_spec(tmp_path, BY_CONFIG, **ONE))
     shutil.copytree(db, tmp_path / "older")
-    autotune.tune(write_spec(tmp_path, BY_CONFIG, returns="6 * x", **ONE))
+    autotune.tune(write_quick_spec(tmp_path, BY_CONFIG, returns="6 * x", **ONE))
     merge.merge([tmp_path / "older"], db)
     merge.merge([db], tmp_path / "older")
     assert configs(db) == configs(tmp_path / "older") == [{"BAD": 0}]
@@ -72,16 +81,16 @@ def test_a_merge_cannot_bring_back_what_a_run_found_wrong(tmp_path, db, device):
 
 
 def test_a_wrong_reference_hides_an_entry_and_deletes_none(tmp_path, db, device):
-    autotune.tune(spec := write_spec(tmp_path, **ONE))
-    write_spec(tmp_path, returns="4 * x", **ONE)
+    autotune.tune(spec := write_quick_spec(tmp_path, **ONE))
+    write_quick_spec(tmp_path, returns="4 * x", **ONE)
     cli("run", spec, status=1)
     cli("db", "verify", spec, status=1)
     with pytest.raises(autotune.NotTunedError):
         autotune.lookup(spec, device)
-    write_spec(tmp_path, returns="x.nonsense", **ONE)
+    write_quick_spec(tmp_path, returns="x.nonsense", **ONE)
     cli("db", "verify", spec, status=2)
     assert "removed 0" in cli("db", "prune").stdout
-    write_spec(tmp_path, **ONE)
+    write_quick_spec(tmp_path, **ONE)
     assert autotune.lookup(spec, device, strict=True).config == {"BAD": 1}
 
 
@@ -101,7 +110,7 @@ def test_a_program_needs_no_reference(tmp_path, db, device):
     ],
 )
 def test_a_format_1_entry_is_checked_once(tmp_path, db, device, body, match):
-    spec = write_spec(tmp_path, body)
+    spec = write_quick_spec(tmp_path, body)
     path = merge.save(db, sheet(entry({"n": 999}, FAST, read_spec(spec).version), device=device))
     assert path.read_text().startswith("format: 1\n")
     assert autotune.lookup(spec, device, {"n": 999}).match == match
@@ -121,7 +130,8 @@ def test_entries_of_the_released_bundled_kernels_still_match(db, device):
 
 def test_ctrl_c_spares_an_entry_that_was_not_measured(tmp_path, db, device):
     merge.save(
-        db, sheet(checked_entry(spec := write_spec(tmp_path), {"n": 20011}, FAST), device=device)
+        db,
+        sheet(checked_entry(spec := write_quick_spec(tmp_path), {"n": 20011}, FAST), device=device),
     )
 
     def press(title, step, trials, best_ms):
@@ -137,7 +147,7 @@ def test_prune_spares_a_namesake(tmp_path, db, released):
     specs = []
     for name, factor in (("blur", "3"), ("sharpen", "3.0f")):
         (folder := tmp_path / "ops" / name).mkdir(parents=True)
-        specs.append(spec := write_spec(folder, f"if (i < n) y[i] = {factor} * x[i];"))
+        specs.append(spec := write_quick_spec(folder, f"if (i < n) y[i] = {factor} * x[i];"))
         if released:
             merge.save(db, sheet(entry({"n": 9}, FAST, read_spec(spec).version)))
         else:
@@ -147,7 +157,7 @@ def test_prune_spares_a_namesake(tmp_path, db, released):
         assert "removed 0" in cli("db", "prune", *words).stdout
     specs[1].write_text(specs[1].read_text() + "tolerence: 1\n")
     assert "removed 0" in cli("db", "prune").stdout and "tolerence" in cli("db", "check").stdout
-    write_spec(specs[1].parent)
+    write_quick_spec(specs[1].parent)
     assert "removed 1" in cli("db", "prune", specs[1]).stdout and len(configs(db)) == 1
 
 

@@ -8,13 +8,13 @@ import autotune
 from autotune import paths
 from autotune.db import merge, store
 from autotune.spec.read import read_spec
-from tests.support.specs import checked_entry, cli, entry, run_json, sheet, write_spec
+from tests.support.specs import checked_entry, cli, entry, run_json, sheet, write_quick_spec
 
 CONFIG = {"BAD": 0, "LOCAL_X": 32}
 
 
 def test_check_finds_and_prune_removes_stale_entries(tmp_path, db):
-    version = read_spec(write_spec(tmp_path)).version
+    version = read_spec(write_quick_spec(tmp_path)).version
     good = entry({"n": 1}, CONFIG, version)
     path = merge.save(
         db,
@@ -55,7 +55,7 @@ def test_json_and_csv(db):
 
 
 def test_verify_carries_entries_to_a_second_pocl(tmp_path, db, device, other_driver):
-    spec = write_spec(tmp_path)
+    spec = write_quick_spec(tmp_path)
     stored = entry({"n": 20011}, CONFIG, read_spec(spec).version, time_ms=1e3, interval=(1.0, 1.0))
     merge.save(db, sheet(stored, device=device), None)
     (verdict,) = run_json("db", "verify", spec, "--device", other_driver.driver)["results"]
@@ -66,7 +66,7 @@ def test_verify_carries_entries_to_a_second_pocl(tmp_path, db, device, other_dri
 
 
 def test_verify_fails_on_a_wrong_result_or_a_regression(tmp_path, db, device):
-    spec = write_spec(tmp_path, "if (i < n - BAD) y[i] = triple(x[i]);")
+    spec = write_quick_spec(tmp_path, "if (i < n - BAD) y[i] = triple(x[i]);")
     plain = entry({"n": 20000}, CONFIG, read_spec(spec).version, time_ms=1e3, interval=(1.0, 1.0))
     stored = (
         plain,
@@ -105,7 +105,7 @@ def project(tmp_path):
 def test_prune_deletes_nothing_for_a_typo(project, db, right, typo, cause):
     (project / "inc").mkdir()
     (project / "inc/z.h").write_text("#define Z 0")
-    spec = write_spec(
+    spec = write_quick_spec(
         project, '\n#include "z.h"\nif (i < n) y[i] = triple(x[i]);', options=["-Iinc"]
     )
     merge.save(db, sheet(checked_entry(spec, {"n": 9}, CONFIG)))
@@ -115,21 +115,23 @@ def test_prune_deletes_nothing_for_a_typo(project, db, right, typo, cause):
 
 
 def test_prune_runs_a_changed_spec_only_if_it_is_the_user_s(project, db):
-    merge.save(db, sheet(checked_entry(spec := write_spec(project), {"n": 9}, CONFIG)))
-    write_spec(project, "if (i < n) y[i] = 3 * x[i];", python="open(__file__ + '.ran', 'w')")
+    merge.save(db, sheet(checked_entry(spec := write_quick_spec(project), {"n": 9}, CONFIG)))
+    write_quick_spec(project, "if (i < n) y[i] = 3 * x[i];", python="open(__file__ + '.ran', 'w')")
     assert "removed 0" in cli("db", "prune").stdout and not (project / "scale.py.ran").exists()
     assert "removed 1" in cli("db", "prune", spec).stdout
 
 
 def test_verify_fails_when_no_entry_is_for_the_spec(tmp_path, db, device):
-    merge.save(db, sheet(checked_entry(write_spec(tmp_path), {"n": 9}, CONFIG), device=device))
-    done = cli("db", "verify", write_spec(tmp_path, kernel="scael"), status=1)
+    merge.save(
+        db, sheet(checked_entry(write_quick_spec(tmp_path), {"n": 9}, CONFIG), device=device)
+    )
+    done = cli("db", "verify", write_quick_spec(tmp_path, kernel="scael"), status=1)
     assert "no entry is for this version" in done.stderr
 
 
 @pytest.mark.parametrize("words", [("--device", "exmaple", "--format", "c"), ("scael",)])
 def test_an_export_of_nothing_leaves_the_old_file(tmp_path, db, words):
-    merge.save(db, sheet(checked_entry(write_spec(tmp_path), {"n": 9}, CONFIG)))
+    merge.save(db, sheet(checked_entry(write_quick_spec(tmp_path), {"n": 9}, CONFIG)))
     (old := tmp_path / "old").write_text("old")
     assert "there is no entry for" in cli("db", "export", *words, "-o", old, status=2).stderr
     assert old.read_text() == "old"

@@ -1,11 +1,11 @@
 import json
 
 from tests.support.faults import FAULTS
-from tests.support.specs import cli, run_json, write_spec
+from tests.support.specs import cli, run_json, write_quick_spec
 
 
 def test_bench_doctor_and_trace_of_a_tuned_kernel(tmp_path):
-    spec = write_spec(tmp_path, flops="n")
+    spec = write_quick_spec(tmp_path, flops="n")
     cli("run", spec)
     assert "of the peak" in cli("bench", spec).stdout
     assert "wall time" in cli("doctor", spec).stdout
@@ -16,7 +16,7 @@ def test_bench_doctor_and_trace_of_a_tuned_kernel(tmp_path):
 
 
 def test_a_wrong_config_is_shown_with_its_failure(tmp_path):
-    spec = write_spec(tmp_path, FAULTS["one NaN"][0], params={"BAD": [1]})
+    spec = write_quick_spec(tmp_path, FAULTS["one NaN"][0], params={"BAD": [1]})
     for command in ("bench", "doctor"):
         assert "correctness: y[11] is nan" in cli(command, spec, status=1).stdout
 

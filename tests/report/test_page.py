@@ -8,13 +8,13 @@ import pytest
 
 from autotune.report import charts
 from tests.support.faults import FAULTS
-from tests.support.specs import cli, run_json, write_spec
+from tests.support.specs import cli, run_json, write_quick_spec
 
 MARKUP = "<script>document.title = 'ran'</script>$x^{"
 
 
 def test_the_page_shows_its_charts_and_keeps_text_as_text(tmp_path):
-    spec = write_spec(
+    spec = write_quick_spec(
         tmp_path, FAULTS["one NaN"][0], params={"BAD": [0, 1], "LOCAL_X": [8, 32]}, flops="n"
     )
     data = run_json("run", spec)

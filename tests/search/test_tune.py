@@ -6,7 +6,7 @@ from optuna import samplers, visualization
 
 import autotune
 from tests.support.faults import FAULTS
-from tests.support.specs import write_spec
+from tests.support.specs import write_quick_spec
 
 PARAMS = {"BAD": [0, 1], "MODE": ["plain", "other"], "LOCAL_X": [16, 32]}
 
@@ -31,7 +31,7 @@ class Last(samplers.RandomSampler):
     ids=lambda sampler: type(sampler).__name__,
 )
 def test_any_sampler_tunes(tmp_path, device, sampler):
-    spec = write_spec(tmp_path, params=PARAMS)
+    spec = write_quick_spec(tmp_path, params=PARAMS)
     (result,) = autotune.tune(spec, strategy=sampler, trials=5)
     configs = [trial.config for trial in result.trials]
     assert 2 < len({str(config) for config in configs}) == len(configs) <= 5
@@ -40,7 +40,7 @@ def test_any_sampler_tunes(tmp_path, device, sampler):
 
 
 def test_the_study_works_with_optuna_s_importances_and_plots(tmp_path):
-    spec = write_spec(tmp_path, FAULTS["one NaN"][0], params=PARAMS)
+    spec = write_quick_spec(tmp_path, FAULTS["one NaN"][0], params=PARAMS)
     (result,) = autotune.tune(spec, strategy="exhaustive")
     study = result.study
     assert {trial.state.name for trial in study.trials} == {"COMPLETE", "FAIL"}

@@ -57,6 +57,14 @@ def write_spec(
     return path
 
 
+def write_quick_spec(folder, *body, **keys):
+    """For a test that is not about other sizes. Small and large ones are half of a short run."""
+    sizes = keys.get("sizes", [{"n": 20011}]) or [{}]
+    if all(128 < size.get("n", 0) < 400_000 for size in sizes):
+        keys["constraints"] = [*keys.get("constraints", ()), "128 < n < 400000"]
+    return write_spec(folder, *body, **keys)
+
+
 def command(*words):
     return [sys.executable, "-m", "autotune", *map(str, words)]
 

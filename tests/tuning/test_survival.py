@@ -9,12 +9,14 @@ import pytest
 import autotune
 from tests.support.faults import FAULTS
 from tests.support.processes import journal_of, marked_with, wait_until
-from tests.support.specs import cli, command, run_json, write_spec
+from tests.support.specs import cli, command, run_json, write_quick_spec
 
 
 def start_hanging(tmp_path, launches=1):
     """A run that is stuck in BAD=1, which it has launched so many times in all."""
-    spec = write_spec(tmp_path, FAULTS["hangs"][0], source=None, params={"BAD": [0, 1]}, local=[32])
+    spec = write_quick_spec(
+        tmp_path, FAULTS["hangs"][0], source=None, params={"BAD": [0, 1]}, local=[32]
+    )
     words = ("run", spec, "--timeout", 600, "--json")
     process = subprocess.Popen(command(*words), stdout=subprocess.PIPE, start_new_session=True)
     wait_until(lambda: journal_of(tmp_path).count('"launching": [{"BAD": 1}]') >= launches)
@@ -51,7 +53,7 @@ def test_a_config_that_takes_the_run_down_is_given_up(tmp_path):
 
 def test_new_values_keep_earlier_trials_and_other_changes_do_not(tmp_path):
     def run(**keys):
-        (result,) = autotune.tune(write_spec(tmp_path, **keys), strategy="exhaustive")
+        (result,) = autotune.tune(write_quick_spec(tmp_path, **keys), strategy="exhaustive")
         return result.resumed, len(result.trials)
 
     more = {"BAD": [0, 1], "LOCAL_X": [32, 64]}
@@ -63,7 +65,9 @@ def test_new_values_keep_earlier_trials_and_other_changes_do_not(tmp_path):
 
 def test_a_database_that_cannot_be_written_still_gives_the_result(tmp_path):
     (tmp_path / "file").write_text("not a folder")
-    done = cli("run", write_spec(tmp_path), "--db", tmp_path / "file/db", "--trials", 1, status=2)
+    done = cli(
+        "run", write_quick_spec(tmp_path), "--db", tmp_path / "file/db", "--trials", 1, status=2
+    )
     assert "BAD=0" in done.stdout and "cannot be written" in done.stderr
 
 
@@ -83,7 +87,7 @@ def test_a_full_disk_damages_nothing(db):
 
 
 def test_a_damaged_file_is_named_and_kept(tmp_path):
-    spec = write_spec(tmp_path)
+    spec = write_quick_spec(tmp_path)
     path = tmp_path / run_json("run", spec, "--trials", 1)["results"][0]["file"]
     path.write_text(damaged := "<<<<<<< HEAD\n" + path.read_text())
     done = cli("run", spec, "--trials", 1, status=2)
@@ -92,11 +96,11 @@ def test_a_damaged_file_is_named_and_kept(tmp_path):
 
 def test_several_sizes_and_the_trial_limit(tmp_path):
     results = run_json(
-        "run", write_spec(tmp_path), "--size", "n=1e3", "--size", "n=77", "--trials", 3
+        "run", write_quick_spec(tmp_path), "--size", "n=1e3", "--size", "n=177", "--trials", 3
     )["results"]
     assert [(result["size"], len(result["trials"])) for result in results] == [
         ({"n": 1000}, 3),
-        ({"n": 77}, 3),
+        ({"n": 177}, 3),
     ]
     assert results[0]["trials"][0]["config"] == {"BAD": 0, "LOCAL_X": None}
 
@@ -106,12 +110,14 @@ def test_ctrl_c_in_the_final_still_stores_the_winner(tmp_path):
         if step == "final":
             signal.raise_signal(signal.SIGINT)
 
-    (result,) = autotune.tune(write_spec(tmp_path), [{"n": 5000}, {"n": 6000}], progress=press)
+    (result,) = autotune.tune(
+        write_quick_spec(tmp_path), [{"n": 5000}, {"n": 6000}], progress=press
+    )
     assert result.file and result.size == {"n": 5000}
 
 
 def test_two_commands_share_a_study(tmp_path):
-    spec = write_spec(tmp_path, params={"BAD": [0, 1], "LOCAL_X": [4, 8, 16, 32, 64]})
+    spec = write_quick_spec(tmp_path, params={"BAD": [0, 1], "LOCAL_X": [4, 8, 16, 32, 64]})
     words = command(
         "run",
         spec,

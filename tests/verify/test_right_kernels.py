@@ -5,7 +5,7 @@ import pyopencl.array as cl_array
 import pytest
 
 import autotune
-from tests.support.specs import ARGS, write_spec
+from tests.support.specs import ARGS, write_quick_spec
 
 pytestmark = pytest.mark.usefixtures("simulator")
 Y, X, N = ARGS
@@ -70,7 +70,7 @@ RIGHT = {
 @pytest.mark.parametrize("name", RIGHT)
 def test_it_tunes(tmp_path, name):
     keys = {"params": {"LOCAL_X": [32]}, "sizes": [{"n": 4096}]} | RIGHT[name]
-    (result,) = autotune.tune(write_spec(tmp_path, **keys))
+    (result,) = autotune.tune(write_quick_spec(tmp_path, **keys))
     assert result.best and not result.failures, result.trials
     assert result.sanitizer.startswith("clean")
 
@@ -87,13 +87,15 @@ def test_another_order_of_operations_survives_wider_data(tmp_path, name):
     body = f"""if (i >= n) return; float v = x[i], w = x[n - 1 - i];
         for (volatile int t = 0; t < 1 + 9 * !BAD; t++) y[i] = BAD ? {other} : {plain};"""
     source = kernel(body, before="#pragma OPENCL FP_CONTRACT OFF\n")
-    (result,) = autotune.tune(write_spec(tmp_path, source=source, returns=returns))
+    (result,) = autotune.tune(write_quick_spec(tmp_path, source=source, returns=returns))
     assert result.best.config["BAD"] == result.lend["BAD"] == 1 and not result.failures
 
 
 def test_a_race_beside_a_float_add_is_still_one(tmp_path):
     source = kernel(IN_TWO_STEPS % "", before=ATOMICS)
-    (result,) = autotune.tune(write_spec(tmp_path, source=source, params={}, local=[32], **SUM))
+    (result,) = autotune.tune(
+        write_quick_spec(tmp_path, source=source, params={}, local=[32], **SUM)
+    )
     assert not result.best and "data race at local memory" in result.trials[0].message
 
 
@@ -101,12 +103,14 @@ def test_a_race_beside_a_float_add_is_still_one(tmp_path):
 def test_rounding_is_no_excuse_where_the_baseline_is_exact(tmp_path, wrong):
     source = kernel(f"if (i < n) y[i] = BAD ? {wrong} : x[i] / 7;", "int", "int")
     args = [Y | {"dtype": "int"}, X | {"dtype": "int"}, N]
-    (result,) = autotune.tune(write_spec(tmp_path, source=source, args=args, returns="x // 7"))
+    (result,) = autotune.tune(
+        write_quick_spec(tmp_path, source=source, args=args, returns="x // 7")
+    )
     assert {t.status for t in result.trials if t.config["BAD"]} == {"correctness"}
 
 
 def test_a_kernel_that_skips_its_zeros_gets_a_cleared_output(tmp_path, queue):
-    spec = write_spec(
+    spec = write_quick_spec(
         tmp_path, "if (i < n && x[i] > 0) y[i] = triple(x[i]);", returns="3 * x.clip(0)"
     )
     (result,) = autotune.tune(spec)

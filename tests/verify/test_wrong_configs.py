@@ -7,7 +7,7 @@ import autotune
 from autotune.db import store
 from autotune.verify import oclgrind
 from tests.support.faults import FAULTS
-from tests.support.specs import ARGS, TEMPLATE, write_spec
+from tests.support.specs import ARGS, TEMPLATE, write_quick_spec
 
 pytestmark = pytest.mark.usefixtures("simulator")
 Y, X, N = ARGS
@@ -104,7 +104,7 @@ WRONG = {
 
 def tune(tmp_path, **keys):
     keys = {"params": {"BAD": [0, 1]}} | keys
-    (result,) = autotune.tune(write_spec(tmp_path, **keys), strategy="exhaustive")
+    (result,) = autotune.tune(write_quick_spec(tmp_path, **keys), strategy="exhaustive")
     return result
 
 
