@@ -105,7 +105,7 @@ def _range_rows(found: Ranged) -> list[tuple[str, object]]:
     choices = sorted(found.choices, key=lambda choice: -choice.share)
     regret = f"{found.mean:.2f}x the fastest leader's time on average, {found.worst:.2f}x at worst"
     return [
-        ("range", f"{show(found.size)}: {effort}"),
+        ("range", f"{show(found.size)}: {effort}, in {found.seconds:.0f} s"),
         ("  chosen", "\n".join(f"{choice.share:4.0%} {show(choice.config)}" for choice in choices)),
         ("  at those", regret),
     ]

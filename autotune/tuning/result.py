@@ -42,6 +42,7 @@ class Ranged:
     sizes: int
     searches: int
     trials: int
+    seconds: float
     mean: float
     worst: float
     """Over the timed sizes: the chosen config's time, in those of the fastest leader there."""

@@ -23,6 +23,7 @@ from autotune.tuning.ranges.rule import Rule, fit_rule, most_useful
 from autotune.tuning.ranges.spread import Spread, farthest
 from autotune.tuning.ranges.survey import Survey
 from autotune.tuning.result import Choice, Ranged, Result
+from autotune.verify.race import modest_work
 from autotune.verify.setup import open_setup
 
 USUAL_S = 170.0
@@ -33,6 +34,8 @@ _GPU_SEARCH_S, _CPU_SEARCH_S = 4.0, 8.0
 _SEARCHES_PER_NUMBER, _SURVEYED_PER_NUMBER, _SIZES_PER_NUMBER, _MAX_SIZES = 6, 16, 80, 320
 _TRIALS = 30
 """A size is searched only if so many trials fit."""
+_TELLING = 1 / 4096
+"""With less than this share of a modest launch's work, each config takes as long as an empty one."""
 _MAX_MEMBERS = 12
 
 
@@ -78,22 +81,23 @@ def _run_part(job: Job, span: Range) -> Result:
             late = job.clock.part(max(job.clock.left(), least))
             survey.time(corners[:1], chosen, late)
             survey.time([*scattered[:few], *corners, *scattered[few:]], chosen, job.clock)
-        result = _keep(job, span, survey, members, result)
-    return replace(result, seconds=time.monotonic() - began)
+        return _keep(job, span, survey, members, result, time.monotonic() - began)
 
 
 def _search(job: Job, survey: Survey, sizes: list[Size], corners: list[Size], most: int) -> None:
     """In turn at the next of the scattered sizes, and at the one that is farthest from all so far."""
     clock = job.clock.part(_SEARCHES * job.clock.left())
     least = _CPU_SEARCH_S if job.planner.device.is_cpu else _GPU_SEARCH_S
-    searched = [job.size]
+    searched, least_work = [job.size], _TELLING * modest_work(job.planner)
+    least_work = min(least_work, survey.work(job.size) / 16)
     for turn in range(most):
         if clock.left() < least / 2 or clock.interrupted():
             return
         share = clock.left() / min(most - turn, max(1, clock.left() // least))
         leaders = survey.leaders(set())
         some = (size for size in sizes + corners * (turn % 2) if size not in searched)
-        if not (open_ := [s for s in some if survey.seconds(s, leaders, _TRIALS) < share]):
+        some = (size for size in some if survey.seconds(size, leaders, _TRIALS) < share)
+        if not (open_ := [size for size in some if survey.work(size) >= least_work]):
             return
         searched.append(farthest(open_, searched) if turn % 2 else open_[0])
         survey.search(searched[-1], leaders, time.monotonic() + share)
@@ -130,7 +134,9 @@ def _standing(survey: Survey, members: Members) -> list[Config]:
     return [e.lend for key, e in members.entries.items() if key not in failed and e.lend]
 
 
-def _keep(job: Job, span: Range, survey: Survey, members: Members, result: Result) -> Result:
+def _keep(
+    job: Job, span: Range, survey: Survey, members: Members, result: Result, seconds: float
+) -> Result:
     planner, root, spec = job.planner, job.roots[0], job.planner.spec
     chosen, notes = _standing(survey, members), [*result.notes, *members.notes]
     notes += [f"not all of the range was tried: {survey.obstacle}"] * bool(survey.obstacle)
@@ -156,7 +162,7 @@ def _keep(job: Job, span: Range, survey: Survey, members: Members, result: Resul
         return replace(result, notes=notes, error=str(problem))
     choices = [Choice(chosen[at], rule.shares[at], cost) for at, cost in rule.costs.items()]
     counts = len(survey.rows), sum(row.searched for row in survey.rows), len(survey.trials)
-    ranged = Ranged(span.typed, choices, *counts, float(rule.mean), float(rule.worst))
+    ranged = Ranged(span.typed, choices, *counts, seconds, float(rule.mean), float(rule.worst))
     return replace(result, notes=notes, range=ranged if entries else None)
 
 

@@ -66,9 +66,9 @@ class Survey:
         return [trial for row in self._rows.values() for trial in row.trials.values()]
 
     def row(self, size: Size) -> Row:
-        return self._rows.setdefault(key_of(size), Row(size, self._work(size)))
+        return self._rows.setdefault(key_of(size), Row(size, self.work(size)))
 
-    def _work(self, size: Size) -> float:
+    def work(self, size: Size) -> float:
         """Raises `SpecError` if a scalar overflows."""
         return self._planner.work(size, default_config(self._planner, size))
 
@@ -97,7 +97,7 @@ class Survey:
 
     def _forecasts(self, size: Size, configs: Sequence[Config]) -> tuple[list[float], float]:
         """Each config's milliseconds and the reference's seconds, from the nearest sizes."""
-        work, near = self._work(size), sorted(self.rows, key=lambda row: gap(size, row.size))
+        work, near = self.work(size), sorted(self.rows, key=lambda row: gap(size, row.size))
 
         def scaled(values: Iterable[tuple[float, Row]]) -> float:
             known = (v * max(work / row.work, 1) for v, row in values if 0 < v < math.inf)
