@@ -141,7 +141,7 @@ def run_to_goal(options):
     """One of our runs in a race. It leaves as soon as it has tried a good config."""
     good, seen = json.loads(options.goal.read_text()), 0
 
-    def watch(title, step, trials, best_ms):
+    def watch(title, step, trials, best_ms, left):
         nonlocal seen
         if any(trial.config in good for trial in trials[seen:]):
             print("reached", flush=True)

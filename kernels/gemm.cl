@@ -96,8 +96,8 @@ KERNEL void gemm(const __global T *restrict a, const __global T *restrict b,
     floatv sum[WM][WN];
     UNROLLED(y, WM) UNROLLED(x, WN) sum[y][x] = 0;
 
-#define MULTIPLY(vector_of_b)                             \
-    for (int p = 0; p < k; p++, b += n) {                 \
+#define MULTIPLY(end, vector_of_b)                        \
+    for (; p < end; p++, b += n) {                        \
         floatv right[WN];                                 \
         UNROLLED(x, WN) right[x] = vector_of_b;           \
         UNROLLED(y, WM) {                                 \
@@ -105,9 +105,12 @@ KERNEL void gemm(const __global T *restrict a, const __global T *restrict b,
             UNROLLED(x, WN) sum[y][x] += left * right[x]; \
         }                                                 \
     }
-    // Only the items at the right edge pay for checks.
-    if (columns >= WN * VW) MULTIPLY(load(b + x * VW, ALIGNED_N))
-    else MULTIPLY(load_clipped(b + x * VW, x * VW, columns, ALIGNED_N))
+    // Lanes beyond the right edge read on into the next rows, and are not stored. So only the rows
+    // at the very end of b pay for checks.
+    const int unchecked = columns >= WN * VW ? k : k - 1 - (WN * VW - columns - 1) / n;
+    int p = 0;
+    MULTIPLY(unchecked, load(b + x * VW, ALIGNED_N))
+    MULTIPLY(k, load_clipped(b + x * VW, x * VW, columns, ALIGNED_N))
 
     UNROLLED(y, WM) if (row0 + y < m) UNROLLED(x, WN)
         store_clipped(sum[y][x], c + (long)y * n + x * VW, x * VW, columns, ALIGNED_N);

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from contextlib import suppress
+from glob import glob
 from typing import Protocol
 
 from autotune.backend.bench.ceilings import real_clock_mhz
+from autotune.backend.bench.meters import Meter
 from autotune.backend.deadline import Deadline, Phase
 from autotune.backend.driver import Driver
-from autotune.backend.opencl import pocl
+from autotune.backend.opencl import nvml, pocl
 from autotune.backend.opencl.discover import all_devices, described
 from autotune.backend.opencl.pyopencl_driver import open_driver
 from autotune.backend.wire import Header
@@ -23,6 +27,9 @@ class Host(Protocol):
     def devices(self) -> list[Device]: ...
     def open(self, index: int, hints: dict[str, str]) -> Driver: ...
     def clock_mhz(self, device: Device) -> float | None: ...
+    def files(self, patterns: Sequence[str]) -> dict[str, str]: ...
+    def meter(self, index: int) -> Meter | None:
+        """The vendor's own."""
 
 
 class OwnHost:
@@ -48,3 +55,13 @@ class OwnHost:
 
     def clock_mhz(self, device: Device) -> float | None:
         return real_clock_mhz(device)
+
+    def files(self, patterns: Sequence[str]) -> dict[str, str]:
+        found = {}
+        for path in (path for pattern in patterns for path in glob(pattern) or [pattern]):
+            with suppress(OSError, ValueError), open(path) as file:
+                found[path] = file.readline(99)
+        return found
+
+    def meter(self, index: int) -> Meter | None:
+        return nvml.meter_of(all_devices()[index])

@@ -15,7 +15,7 @@ from autotune.backend.driver import Resources
 from autotune.model.device import Device
 from autotune.model.plan import Plan
 
-VERSION = 5
+VERSION = 6
 Reply = TypeVar("Reply")
 
 
@@ -107,6 +107,12 @@ class Overhead(NamedTuple):
         return "events" if self.honest else "host clock"
 
 
+class Metered(NamedTuple):
+    meter: str
+    run_s: float
+    """What one sustained run takes."""
+
+
 class Request(Generic[Reply]):
     @property
     def tasks(self) -> list[Task]:
@@ -159,6 +165,21 @@ class Rounds(Request[tuple[tuple[float, ...], ...]]):
     rivals: tuple[Task, ...]
     count: int
     seed: int
+
+
+@dataclass(frozen=True)
+class OpenMeter(Request[Metered]):
+    named: str
+    """The file that the user has chosen, if any."""
+
+
+@dataclass(frozen=True)
+class Sustain(Request[tuple[tuple[float, ...], ...]]):
+    """Run checked configs in turn, each for a while, for the joules of a launch."""
+
+    rivals: tuple[Task, ...]
+    count: int
+    meter: str
 
 
 @dataclass(frozen=True)

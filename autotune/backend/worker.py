@@ -15,7 +15,7 @@ import numpy as np
 
 from autotune.backend import protocol as p
 from autotune.backend import wire
-from autotune.backend.bench import ceilings, pacing
+from autotune.backend.bench import ceilings, meters, pacing
 from autotune.backend.bench.arrays import Data, Plain
 from autotune.backend.bench.program import Program
 from autotune.backend.bench.runner import Runner, finish
@@ -293,6 +293,26 @@ class Server:
                     batches[at], time_ms = batch, watch.steady_ms(runners[at], batch)
                 times[at].append(time_ms)
         return times
+
+    def _meter(self, named: str) -> meters.Meter:
+        own = self._host.meter(self._header["device"])
+        return meters.find_meter(self._driver.device, self._host.files, own, named)
+
+    @_answer.register
+    def _open_meter(self, request: p.OpenMeter) -> p.Metered:
+        meter = self._meter(request.named)
+        return p.Metered(meter.name, meter.run_s)
+
+    @_answer.register
+    def _sustain(self, request: p.Sustain) -> list[list[float]]:
+        runners, meter = list(map(self._warmed, request.rivals)), self._meter(request.meter)
+        times = [self._stopwatch.sample(runner) for runner in runners]
+        used, arm = [list[float]() for _ in runners], partial(self._arm, Phase.LAUNCH, 1.0)
+        for turn in range(request.count):
+            # There and back, so that a device's warming up favours none.
+            for at in range(len(runners))[:: -1 if turn % 2 else 1]:
+                used[at].append(meters.joules(runners[at], times[at], meter, arm))
+        return used
 
     @_answer.register
     def _overhead(self, request: p.MeasureOverhead) -> p.Overhead:

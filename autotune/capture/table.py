@@ -35,7 +35,7 @@ def _proposal(spec: Spec, captured: Captured, site: Site, db: store.PathLike | N
     """The database's best local size, if possible for the default params."""
     unchanged, device = Decision(spec.name, captured, site), captured.on
     sheets = find.readable(store.locate(db, spec.folder), spec.name, device.hardware, device.driver)
-    entries = (entry for sheet in sheets for entry in sheet.entries)
+    entries = (entry for sheet in sheets for entry in sheet.entries if not entry.joules)
     if not (
         entry := next((e for e in entries if find.is_for(spec, e) and e.size == site.size), None)
     ):

@@ -151,6 +151,7 @@ def verify(specs: Specs, db: Path | None, dry_run: bool, as_json: bool, **target
     from autotune.diagnose import reverify
     from autotune.model.measurement import Standing
     from autotune.report import diagnosis
+    from autotune.spec.model import OBJECTIVES
 
     roots = upkeep.existing(db, specs)
     with connect(**target) as connection:
@@ -162,7 +163,9 @@ def verify(specs: Specs, db: Path | None, dry_run: bool, as_json: bool, **target
             raise options.BadCall(f"no spec is known for {unknown}; name the SPECs to verify")
         verdicts, stale = [], []
         for spec in (spec for group in found.values() for spec in group.specs):
-            verdicts += (some := list(reverify.verify(connection, spec, roots, not dry_run)))
+            each = map(spec.aiming_at, OBJECTIVES)
+            some = [v for one in each for v in reverify.verify(connection, one, roots, not dry_run)]
+            verdicts += some
             stale += [spec.where] * (spec.name in kernels and not some)
     data = {"results": list(map(vars, verdicts))}
     emit(as_json, lambda: data, lambda: diagnosis.verdicts(verdicts))

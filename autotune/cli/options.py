@@ -86,6 +86,12 @@ db = click.option(
     type=FOLDER,
     help="The database. Default: AUTOTUNE_DB, the nearest tuning_db/ above the spec, or the user's.",
 )
+objective = click.option(
+    "--objective",
+    type=click.Choice(["time", "energy"]),
+    default="time",
+    help="What the best config has the least of, for each launch.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 seed = click.option(
     "--seed", type=click.IntRange(0, 2**63), default=0, help="Seeds the search and the inputs."

@@ -33,6 +33,7 @@ from autotune.cli.options import emit
     metavar="SECONDS",
     help="Deadline for one launch. Default: 1 s plus 20 times the baseline.",
 )
+@options.objective
 @options.strategy
 @options.seed
 @options.db
@@ -70,6 +71,7 @@ def run(
     from autotune.errors import AutotuneError
     from autotune.export import trials as files
     from autotune.report import terminal
+    from autotune.report.progress import Progress
     from autotune.tuning.folder import MANIFEST
     from autotune.tuning.tune import tune
 
@@ -78,7 +80,7 @@ def run(
         raise click.UsageError("name a SPEC, or pass --all; `autotune list` shows the bundled ones")
     problem = None
     # What a reference prints must not mix with the results.
-    with closing(terminal.ProgressLine()) as progress, redirect_stdout(sys.stderr):
+    with closing(Progress()) as progress, redirect_stdout(sys.stderr):
         try:
             results = tune(list(dict.fromkeys(names)), progress=progress, **settings)
         except AutotuneError as error:
@@ -118,6 +120,7 @@ def _settle(folder: Path, db: Path | None, as_json: bool) -> None:
 @click.option(
     "--strict", is_flag=True, help="Exit with status 1 unless this very size and driver are tuned."
 )
+@options.objective
 @options.as_json
 def lookup(
     spec: str,
@@ -125,18 +128,19 @@ def lookup(
     device: str | None,
     db: Path | None,
     strict: bool,
+    objective: str,
     as_json: bool,
 ) -> None:
     """Show the config that a program would run.
 
-    `match` is exact, size (borrowed from another size), driver (from another driver) or default.
+    `match` is exact, size (from another size or a range), driver, device (from another), or default.
     """
     import autotune
     from autotune.model.trial import show
     from autotune.report.terminal import table
 
     try:
-        tuned = autotune.lookup(spec, device, size, db=db, strict=strict)
+        tuned = autotune.lookup(spec, device, size, db=db, strict=strict, objective=objective)
     except autotune.NotTunedError as error:
         raise click.ClickException(str(error)) from None
     shown = {"config": show(tuned.config), "options": " ".join(tuned.options)}

@@ -21,7 +21,7 @@ from autotune.model.plan import BATCH_SIZE
 from autotune.model.trial import Config, Size, key_of
 from autotune.spec.criteria import agree, criteria_of, digest
 from autotune.spec.expr import Expr
-from autotune.spec.model import BATCH_MODIFIER, Spec
+from autotune.spec.model import BATCH_MODIFIER, ENERGY, Spec
 from autotune.spec.planner import Planner
 
 _MAX_WARM_STARTS, _MAX_SIBLINGS = 8, 3
@@ -124,7 +124,14 @@ def is_for(spec: Spec, entry: Entry) -> bool:
 
 
 def current(planner: Planner, sheets: Iterable[Sheet]) -> list[Entry]:
-    return [entry for sheet in sheets for entry in sheet.entries if is_for(planner.spec, entry)]
+    """Where nothing is tuned for energy, the fastest config stands in: it is seldom far off."""
+    spec = planner.spec
+    found = [entry for sheet in sheets for entry in sheet.entries if is_for(spec, entry)]
+    if not (own := [entry for entry in found if entry.joules]):
+        return found
+    own *= spec.objective == ENERGY
+    taken = {key_of(entry.size) for entry in own}
+    return own + [e for e in found if not e.joules and (e.range or key_of(e.size) not in taken)]
 
 
 class Records:

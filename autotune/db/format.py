@@ -15,6 +15,7 @@ from autotune.errors import DatabaseError
 from autotune.model.device import IDENTITY, Device
 from autotune.model.trial import Config, Size, key_of, show
 from autotune.spec import yamlio
+from autotune.spec.model import ENERGY, TIME
 
 FORMAT = 2
 _DATE = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
@@ -68,11 +69,19 @@ class Entry(NamedTuple):
     """If it is one of a few entries for a range of sizes: the ends of the numbers that vary."""
     cost: str = ""
     """In a range, an expression for the milliseconds of `lend`. The least is chosen."""
+    joules: tuple[float, ...] = ()
+    """If it was tuned for energy: of one launch, and of the baseline's."""
+    saving: tuple[float, ...] = ()
+    """The interval of the baseline's joules over its own."""
+
+    @property
+    def objective(self) -> str:
+        return ENERGY if self.joules else TIME
 
     @property
     def key(self) -> Key:
         own = self.source, self.types, order_of(self.size), key_of(self.checked)
-        return *own, key_of(self.range), self.cost
+        return *own, key_of(self.range), self.cost, self.objective
 
     @property
     def ends(self) -> dict[str, tuple[int, int]]:
@@ -82,7 +91,9 @@ class Entry(NamedTuple):
     @property
     def title(self) -> str:
         ends = {name: f"{low}..{high}" for name, (low, high) in self.range.items()}
-        return show(self.size) + f" for {show(ends)}" * bool(ends)
+        return (
+            show(self.size) + f" for {show(ends)}" * bool(ends) + " by energy" * bool(self.joules)
+        )
 
 
 class Rejection(NamedTuple):
@@ -170,7 +181,7 @@ _CHECKS: dict[str, _Check] = {
     "device": _is_identity,
     "size": _mapping_of(lambda v: _is_count(v) or _is_text(v)),
     "date": lambda v: type(v) is str and _DATE.fullmatch(v),
-    "interval": _list_of(_is_number, 2),
+    **dict.fromkeys(("interval", "joules", "saving"), _list_of(_is_number, 2)),
     "lend": lambda v: v is None or _is_config(v),
     "runners_up": _list_of(_is_config),
     "checked": _mapping_of(_is_text),

@@ -27,14 +27,14 @@ class Conflict(NamedTuple):
 
     def __str__(self) -> str:
         kept, dropped = (
-            f"{show(entry.config)} (at least {entry.interval[0]:.3g}x, {entry.date})"
+            f"{show(entry.config)} (at least {merit(entry)[0]:.3g}x, {entry.date})"
             for entry in (self.kept, self.dropped)
         )
-        return f"conflict in {self.file} at {show(self.kept.size)}: kept {kept}, dropped {dropped}"
+        return f"conflict in {self.file} at {self.kept.title}: kept {kept}, dropped {dropped}"
 
 
 def merit(entry: Entry) -> tuple[float, str, str]:
-    return entry.interval[0], entry.date, json.dumps(entry)
+    return (entry.saving or entry.interval)[0], entry.date, json.dumps(entry)
 
 
 def _rivals(

@@ -104,7 +104,7 @@ def _deadness(record: Entry | Rejection, sheet: Sheet, namesakes: Sequence[Spec]
     if isinstance(record, Rejection):
         return None if any(spec.version == record.source for spec in namesakes) else "is stale"
     # A reference may be wrong for a while, so only a later entry for today's takes its place.
-    alike = (e for e in sheet.entries if e.key[:3] == record.key[:3] and e.range == record.range)
+    alike = (e for e in sheet.entries if e.key[:3] == record.key[:3] and e.title == record.title)
     later = (entry for entry in alike if entry.date >= record.date)
     replaced = any(e.checked and e != record and not _outdated(e, namesakes) for e in later)
     why = _outdated(record, namesakes) if record.checked else "has a successor"

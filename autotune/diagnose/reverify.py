@@ -60,7 +60,7 @@ def verify(
     """Each size stored for this hardware: this driver's entry, or else the latest other one."""
     planner, root = Planner(spec, connection.device), roots[0]
     own, others = find.own_records(planner, roots), find.other_drivers(planner, roots)
-    stored = reversed([*own.entries, *others])
+    stored = (e for e in reversed([*own.entries, *others]) if e.objective == spec.objective)
     entries = {(key_of(entry.size), key_of(entry.range), entry.cost): entry for entry in stored}
     with closing(Sanitizer()) as sanitizer:
         for entry in sorted(entries.values(), key=lambda entry: entry.key):
@@ -146,6 +146,7 @@ def _review(
     if own or not review.detail:
         new = new._replace(runners_up=entry.runners_up, cleared=entry.cleared)
         new = new._replace(range=entry.range, cost=entry.cost)
+        new = new._replace(joules=entry.joules, saving=entry.saving)
         review.renewed = (with_checks(new, findings, loan),)
     return review
 

@@ -21,7 +21,7 @@ from autotune.model.plan import BATCH_SIZE, Role
 from autotune.model.trial import Config, show
 from autotune.runtime.offers import Offer, Offers, Trust
 from autotune.spec.criteria import changes
-from autotune.spec.model import BATCH_MODIFIER, MAX_SIZE, Spec
+from autotune.spec.model import BATCH_MODIFIER, MAX_SIZE, OBJECTIVES, TIME, Spec
 from autotune.spec.planner import BATCHING, Planner, define, spelled
 
 _PRELUDE, _CANDIDATES, _FUNCTION = map(
@@ -91,6 +91,7 @@ class _Function:
         self.spec, self.c = spec, Printer(_words(spec))
         self.planner = Planner(spec, Device(batch_size=True, batch_modifier=True))
         self.stem = re.sub(r"\W", "_", spec.name, flags=re.ASCII)
+        self.stem += f"_{spec.objective}" * (spec.objective != TIME)
         self.name = f"autotune_{self.stem}"
         self.sizes = [*spec.size_names, *spec.types]
         self.columns = list(dict.fromkeys([*self.planner.names, *BATCHING]))
@@ -206,14 +207,15 @@ def as_header(roots: Sequence[Path], named: Sequence[str], sheets: Sequence[Shee
     parts = {
         "autotune_launch": ("the header's own type", _PRELUDE.read_text() + _CANDIDATES.read_text())
     }
-    sheets = sorted(
-        sheets, key=_latest, reverse=True
-    )  # of equally near peers, the first is tried first
+    # Of equally near peers, the first is tried first.
+    sheets = sorted(sheets, key=_latest, reverse=True)
     for name, group in found.items():
         if len(group.specs) != 1 and not named:
             raise SpecError(f"a header needs the spec of {name}; name the SPECs")
         devices = {s.device.fingerprint: s.device for s in sheets if s.kernel == name}
-        for function in map(_Function, group.specs):
+        aims = {TIME, *(e.objective for s in sheets if s.kernel == name for e in s.entries)}
+        aimed = (spec.aiming_at(aim) for spec in group.specs for aim in OBJECTIVES if aim in aims)
+        for function in map(_Function, aimed):
             where, text = function.spec.where, function.text(roots, list(devices.values()))
             owner, first = parts.setdefault(function.name, (where, text))
             if first != text:

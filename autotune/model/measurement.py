@@ -28,6 +28,8 @@ class Ratio:
 
 @dataclass(frozen=True)
 class Outcome:
+    """In a final by energy, its times are joules."""
+
     config: Config
     time_ms: float
     spread: float

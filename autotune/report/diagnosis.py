@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from autotune.model.device import Device
 from autotune.model.trial import show
-from autotune.report.terminal import device_rows, duration, gain, rate, section, table
+from autotune.report.terminal import device_rows, duration, gain, joules, rate, section, table
 
 if TYPE_CHECKING:
     from autotune.db.upkeep import Row
@@ -117,6 +117,7 @@ def entry(row: Row) -> str:
         "config": show(e.config),
         "time": f"{duration(e.time_ms)}, spread {e.spread:.1%}",
         "speed-up": gain(e.speedup, e.interval, e.baseline_ms),
+        "energy": " against the baseline's ".join(map(joules, e.joules)),
         "baseline": show(e.baseline),
         "other sizes": "none" if e.lend is None else show(e.lend),
         "its ms in the range": e.cost,

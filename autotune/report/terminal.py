@@ -1,52 +1,26 @@
-"""Progress and summaries for the terminal."""
+"""Summaries for the terminal."""
 
 from __future__ import annotations
 
-import shutil
-import sys
-import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from autotune.model.failure import Status
-from autotune.model.trial import Trial, show
+from autotune.model.trial import show
 from autotune.report.steps import step_times
 
 if TYPE_CHECKING:
     from autotune.model.device import Device
-    from autotune.tuning.result import Ranged, Result
-
-
-class ProgressLine:
-    """One line on standard error: rewritten in a terminal, and repeated now and then in a log."""
-
-    def __init__(self) -> None:
-        self._live = sys.stderr.isatty()
-        self._last: dict[str, tuple[str, float]] = {}
-
-    def __call__(
-        self, title: str, step: str, trials: Sequence[Trial], best_ms: float | None
-    ) -> None:
-        last_step, last_time = self._last.get(title, ("", 0.0))
-        if step == last_step and time.monotonic() - last_time < (0.1 if self._live else 3.0):
-            return
-        self._last[title] = step, time.monotonic()
-        failed = sum(trial.status != Status.CORRECT for trial in trials)
-        counts = f", {len(trials)} trials, {failed} failed" * bool(trials)
-        best = f", best {duration(best_ms)}" if best_ms else ""
-        line = f"{step}{counts}{best} [{title}]"
-        width = shutil.get_terminal_size().columns - 1
-        sys.stderr.write(f"\r{line[:width]}\x1b[K" if self._live else line + "\n")
-        sys.stderr.flush()
-
-    def close(self) -> None:
-        if self._live:
-            sys.stderr.write("\r\x1b[K")
+    from autotune.tuning.result import Energy, Ranged, Result
 
 
 def duration(ms: float) -> str:
     unit, scale = ("s", 1e-3) if ms >= 999.5 else ("ms", 1) if ms >= 0.1 else ("us", 1e3)
     return f"{ms * scale:.3g} {unit}"
+
+
+def joules(amount: float) -> str:
+    unit, scale = ("J", 1) if amount >= 0.9995 else ("mJ", 1e3) if amount >= 1e-4 else ("uJ", 1e6)
+    return f"{amount * scale:.3g} {unit}"
 
 
 def rate(number: float) -> str:
@@ -91,6 +65,13 @@ def gain(speedup: float, interval: Sequence[float], baseline_ms: float) -> str:
     return f"{speedup:.2f}x ({low:.2f} to {high:.2f}) over the baseline's {duration(baseline_ms)}"
 
 
+def _energy(used: Energy) -> str:
+    low, high = used.interval
+    saving = f"{used.saving:.2f}x ({low:.2f} to {high:.2f}) less than the baseline's"
+    saving = saving if used.saving > 1 else "not beyond noise from the baseline's"
+    return f"{joules(used.joules)} by {used.meter}: {saving} {joules(used.baseline_joules)}"
+
+
 def _steps(result: Result) -> str:
     data = result.as_json() if result.steps else {}
     best, before = step_times(data, "best"), step_times(data, "baseline")
@@ -122,6 +103,7 @@ def summary(result: Result) -> str:
             ("best", show(result.best.config)),
             ("time", f"{duration(result.best.time_ms)} by {result.timer or 'events'}{overhead}"),
             ("speed-up", gain(result.speedup, result.interval, result.baseline.time_ms)),
+            ("energy", result.energy and _energy(result.energy)),
             ("steps", _steps(result)),
             ("rate", ", ".join(f"{rate(value)} {unit}" for value, unit in rates if value)),
             ("sanitizer", result.sanitizer),

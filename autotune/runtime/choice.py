@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from autotune.db.format import Entry
 from autotune.errors import NotTunedError
 from autotune.model.trial import Config, Race, Size, key_of, show
 from autotune.runtime.offers import Match, Offer, Offers, Trust
+from autotune.spec.model import TIME
 from autotune.spec.planner import Planner
 
 if TYPE_CHECKING:
@@ -53,7 +54,8 @@ class Chooser:
         Raises `NotTunedError` if there is none.
         """
         values, own = values or {}, self._offers.own.entries
-        offers = self._exact(own) if strict else self._all(own)
+        aimed = (entry for entry in own if entry.objective == self._planner.spec.objective)
+        offers = self._exact(aimed) if strict else self._all(own)
         if None in values.values():
             offers = iter(()) if strict else self._defaults()
         known = {name: value for name, value in values.items() if value is not None}
@@ -82,6 +84,7 @@ class Chooser:
             return "pass it to autotune.tune, with this size, device and database"
         words = ["--size", size] * bool(size) + ["--device", self._planner.device.driver]
         words += ["--db", str(self._roots[0])] * (self._roots != store.locate(None, spec.folder))
+        words += ["--objective", spec.objective] * (spec.objective != TIME)
         return f"run: autotune run {shlex.join([spec.where, *words])}"
 
     def _all(self, own: list[Entry]) -> Iterator[Offer]:
@@ -95,7 +98,7 @@ class Chooser:
         for offer in itertools.islice(winners, _MAX_CHECKS):
             yield from self._checked(offer._replace(trust=Trust.SUSPECT), sanitize=True)
 
-    def _exact(self, entries: list[Entry]) -> Iterator[Offer]:
+    def _exact(self, entries: Iterable[Entry]) -> Iterator[Offer]:
         here = (entry for entry in entries if entry.size == self._size)
         for offer in self._offers.at(self._size, self._offers.exact(here)):
             yield from self._checked(offer)

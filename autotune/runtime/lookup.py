@@ -15,6 +15,7 @@ from autotune.paths import user_cache
 from autotune.runtime.choice import Chooser
 from autotune.runtime.offers import Match, Offer
 from autotune.spec.criteria import digest
+from autotune.spec.model import TIME
 from autotune.spec.planner import Planner
 from autotune.spec.read import SpecLike, read_spec
 
@@ -99,13 +100,14 @@ def lookup(
     *,
     db: store.PathLike | None = None,
     strict: bool = False,
+    objective: str = TIME,
 ) -> Tuned:
     """The best known config for a size on a device.
 
     `device` is a pyopencl device, queue or context; or an index, part of a name or None, as for
     `--device`, which starts a worker to find it. `strict` raises unless the match is exact.
     """
-    read = read_spec(spec)
+    read = read_spec(spec).aiming_at(objective)
     size = read.size(size or {})
     planner, roots = Planner(read, device_of(device)), store.locate(db, read.folder)
     return tuned_as(planner, size, next(Chooser(planner, size, roots).choices(strict)))

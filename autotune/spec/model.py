@@ -16,6 +16,7 @@ from autotune.spec.function import Function
 LOCALS = ("LOCAL_X", "LOCAL_Y", "LOCAL_Z")
 BATCH_MODIFIER = "ARM_BATCH_MODIFIER"
 MAX_SIZE = 2**53
+TIME, ENERGY = OBJECTIVES = "time", "energy"
 
 
 class Member(NamedTuple):
@@ -175,6 +176,15 @@ class Spec(NamedTuple):
     differ from what it is where they are found."""
     examples: frozenset[str] = frozenset()
     """The arrays from `inputs` that are only examples, and so are tried with wider data too."""
+    objective: str = TIME
+    """What its entries are to be the best in. A caller chooses it, not the file."""
+
+    def aiming_at(self, objective: str) -> "Spec":
+        if objective not in OBJECTIVES:
+            raise SpecError(
+                f"objective: '{objective}' is unknown; {suggest(objective, OBJECTIVES)}"
+            )
+        return self._replace(objective=objective)
 
     @property
     def folder(self) -> Path | None:

@@ -26,7 +26,7 @@ _RELEASED = {
     "0ad6c4835314e88a": "8942a274f6daf34d",  # conv2d
     "4756efd6749739c1": "246ec194ae10fd09",  # conv3d
     "0019a5b1cd541cad": "e1b22def1df86a7b",  # conv3d_layer
-    "bcc3998d6605e812": "06cf80e8b90c1896",  # gemm
+    "a94569d0c5ba7185": "06cf80e8b90c1896",  # gemm
     "d17d6b288b75a24b": "ee31943e61c44d5c",  # reduce
     "6b3b83405e06c8c4": "4437ce6bb2c9864c",  # transpose
     "c30ef942e4fd7339": "e8b9a4ee4f9d2410",  # vecadd

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -39,7 +40,7 @@ class Settings:
 
 
 class Exploration:
-    """`on_trial` is told the trials so far and the best time."""
+    """`on_trial` is told the trials so far, the best time, and the most seconds that may be left."""
 
     def __init__(
         self,
@@ -47,11 +48,12 @@ class Exploration:
         connections: Sequence[Connection],
         journal: Journal,
         settings: Settings,
-        on_trial: Callable[[Sequence[Trial], float | None], None],
+        on_trial: Callable[[Sequence[Trial], float | None, float], None],
     ) -> None:
         self._problem, self._connections, self._journal = problem, connections, journal
         self._settings, self._clock, self._on_trial = settings, problem.setup.clock, on_trial
         self._searching = False
+        self._most_trials = self._most_seconds = math.inf
         self._evaluator = DeviceEvaluator(
             connections, problem, journal.launching, self._record, self._must_stop
         )
@@ -85,7 +87,17 @@ class Exploration:
         self._spent += 1
         self._journal.add(trial)
         self._learn(trial)
-        self._on_trial(self.trials, self._evaluator.best_ms)
+        self._on_trial(self.trials, self.best_ms, self._left())
+
+    @property
+    def best_ms(self) -> float | None:
+        return self._evaluator.best_ms
+
+    def _left(self) -> float:
+        """By the search's limits, or by its pace."""
+        elapsed, done = self._evaluator.elapsed(), len(self.trials) - self.resumed
+        by_pace = elapsed / done * (self._most_trials - len(self.trials))
+        return max(min(self._most_seconds - elapsed, by_pace), 0)
 
     def _learn(self, trial: Trial) -> None:
         """Deadlines follow the baseline, or else the first correct config."""
@@ -167,6 +179,10 @@ class Exploration:
         problem, connection, settings = self._problem, self._connections[0], self._settings
         left = settings.trials and max(0, settings.trials - self._spent)
         budget = Budget(settings.strategy, left, self._seconds(end), settings.seed)
+        self._most_seconds = budget.seconds or math.inf
+        self._most_trials = min(
+            sum(len(part.space.rows) for part in parts), settings.trials or 1e99
+        )
         known: Any = {"earlier": list(self.trials), "warm_starts": warm_starts}
         known["cancelled"] = self._clock.interrupted
         if parts[1:] and self._launch_s:

@@ -13,7 +13,7 @@ from threading import Event
 from typing import NamedTuple
 
 from autotune.backend.connection import Connection, LinkDown, Pool
-from autotune.backend.protocol import Build, MeasureOverhead, Open
+from autotune.backend.protocol import Build, MeasureOverhead, Metered, Open
 from autotune.clock import Clock
 from autotune.db import find
 from autotune.errors import Interrupted, SpecError
@@ -21,16 +21,18 @@ from autotune.model.failure import Failure
 from autotune.model.trial import Config, Size, Trial
 from autotune.spec.criteria import note_reads
 from autotune.spec.frontend.facts import Kernel, Question
+from autotune.spec.model import ENERGY
 from autotune.spec.parts import Part, split, whole
 from autotune.spec.planner import Planner
 from autotune.spec.space import default_config
+from autotune.tuning import energy
 from autotune.tuning.explore import Exploration, Settings
 from autotune.tuning.families import Families
 from autotune.tuning.journal import Journal, journal_path
 from autotune.tuning.keep import Found, keep
 from autotune.tuning.lint import lint, with_required_group
 from autotune.tuning.loan import Loan, choose_loan
-from autotune.tuning.result import Result, Timed
+from autotune.tuning.result import Energy, Result, Timed
 from autotune.tuning.winner import Winner, choose_winner
 from autotune.verify.examiner import Examiner
 from autotune.verify.functions import TooSlowError
@@ -54,8 +56,8 @@ class Job:
     settings: Settings
     sanitizer: Sanitizer
     clock: Clock
-    tell: Callable[[str, Sequence[Trial], float | None], None]
-    """Told the step that it is at, its trials so far, and the best time."""
+    tell: Callable[[str, Sequence[Trial], float | None, float], None]
+    """Told its step, its trials so far, the best time, and about the seconds left, or infinity."""
 
     def within(self, seconds: float) -> Job:
         """The same with this much time, from now."""
@@ -75,6 +77,7 @@ class Prepared(NamedTuple):
     stored: Config | None
     cleared: tuple[str, ...]
     """The outputs that the kernel expects zeros in."""
+    metered: Metered | None = None
 
 
 def run_stages(job: Job, more_to_come: bool = False) -> Result:
@@ -97,13 +100,14 @@ def prepare(job: Job) -> Prepared:
     """Refuse what cannot be tuned, and start on what can go on while the reference is computed."""
     first, size = job.connections[0], job.size
     job.planner.check_size(size)
+    metered = energy.open_meter(first) if job.planner.spec.objective == ENERGY else None
     planner = with_required_group(first, job.planner, size)
     plan = planner.plan(size, default := default_config(planner, size))
     check_room(first, planner, size, plan)
     first.submit(Build(first.task(planner.spec.source, plan)))
     lint(first, planner, size, default)
     parts = parts_of(planner, size, default, job.settings)
-    job.tell("computing the reference", [], None)
+    job.tell("computing the reference", [], None, job.clock.left())
     linked = (each for each in job.connections if not each.lost_at)
     for gpu in (each for each in linked if not (each.device.is_cpu or each.builds)):
         for _ in range(max(len(part.space.one_per_build(gpu.builders)) for part in parts)):
@@ -112,7 +116,7 @@ def prepare(job: Job) -> Prepared:
         first.submit(Open(), pool=Pool.FRESH)
     records = find.own_records(planner, job.roots)
     cleared = next((entry.cleared for entry in records.entries if entry.cleared), ())
-    return Prepared(planner, parts, default, next(records.stored_at(size), None), cleared)
+    return Prepared(planner, parts, default, next(records.stored_at(size), None), cleared, metered)
 
 
 def parts_of(planner: Planner, size: Size, default: Config, settings: Settings) -> list[Part]:
@@ -140,7 +144,8 @@ def attempt(
 ) -> tuple[Result, Found]:
     """Search, choose a winner, and choose what to lend."""
     planner, settings, clock = prepared.planner.clearing(prepared.cleared), job.settings, job.clock
-    _, parts, default, stored, cleared = prepared
+    _, parts, default, stored, cleared, metered = prepared
+    metering_s = energy.RUNS * metered.run_s if metered else 0
     with ExitStack() as stack:
         examiner = stack.enter_context(pose(job, replace(setup, planner=planner), default))
         problem, path = examiner.problem, journal_path(planner, job.size, job.roots[0])
@@ -150,20 +155,23 @@ def attempt(
         final_s, end = _FINAL_S, None
         if settings.seconds:
             final_s = min(_FINAL_S, 0.1 * settings.seconds)
-            after = min(final_s + _CHECKS_S + problem.seconds, 0.5 * settings.seconds)
+            after = min(final_s + metering_s + _CHECKS_S + problem.seconds, 0.5 * settings.seconds)
             end = time.monotonic() + clock.left() - after
-        tell = partial(job.tell, "searching")
+
+        def tell(trials: Sequence[Trial], best_ms: float | None, left: float) -> None:
+            job.tell("searching", trials, best_ms, min(left + metering_s + _CHECKS_S, clock.left()))
+
         search = Exploration(problem, job.connections, journal, settings, tell)
         first = [default] if stored is None else [default, stored]
         starts = find.warm_starts(planner, job.size, job.roots)
         stopped = search.run(parts, first, starts, end, more_to_come)
 
-        job.tell("final", trials := search.trials, None)
+        job.tell("final", trials := search.trials, search.best_ms, metering_s + _CHECKS_S)
         final_s, loan = _HURRIED_FINAL_S if clock.interrupted() else final_s, Loan()
         families = Families(problem, examiner, entrants := search.entrants())
         families.probe_meanwhile(journal)
         if winner := choose_winner(families, entrants, default, stored, final_s, search.disqualify):
-            job.tell("trying other sizes", trials, winner.outcome.time_ms)
+            job.tell("trying other sizes", trials, winner.outcome.time_ms, _CHECKS_S / 2)
             loan = choose_loan(families, winner.ranking, winner.baseline, journal)
         if not (hurried := clock.interrupted()):
             journal.end() if winner else journal.forget()
@@ -174,6 +182,9 @@ def attempt(
         result = replace(result, steps=tuple(stage.name for stage in planner.spec.steps))
         result.notes.extend([*search.notes, *examiner.notes()])
         found = Found(job.size, default, trials, families.faulty, winner, loan, cleared, hurried)
+        if metered and winner and (used := winner.energy):
+            joules = used.time_ms, used.baseline_ms, used.speedup, (used.ratio.low, used.ratio.high)
+            result = replace(result, energy=Energy(metered.meter, *joules))
         return (_measured(result, problem, winner, loan) if winner else result), found
 
 

@@ -16,7 +16,7 @@ from autotune.model.failure import Status
 from autotune.model.measurement import Outcome
 from autotune.model.trial import Config, Size, Trial, key_of
 from autotune.spec.criteria import changes, criteria_of
-from autotune.spec.model import Spec
+from autotune.spec.model import ENERGY, Spec
 from autotune.spec.planner import Planner
 from autotune.tuning.loan import Loan
 from autotune.tuning.result import Result
@@ -46,7 +46,7 @@ def keep(
     old = tuple(
         entry
         for entry in before.entries
-        if (entry.size, entry.cost) == (found.size, "")
+        if (entry.size, entry.cost, entry.objective) == (found.size, "", spec.objective)
         and (entry.spec in ("", place_of(root, spec)) or before.vouches_for(entry))
     )
     new = blank._replace(rejected=tuple(_rejections(planner, root, found, before)))
@@ -55,10 +55,15 @@ def keep(
     result.notes.extend(_notes(spec, found))
     if winner and (spared := _unmeasured(planner, found, winner, old, before)):
         result.notes.append(f"the stored entry stays: {spared}")
+    elif winner and spec.objective == ENERGY and not winner.energy:
+        result.notes.append("nothing is stored, as the run ended before energy was measured")
     elif winner:
         entry = make_entry(root, spec, found.size, winner.outcome, winner.baseline)
         entry = with_checks(entry, winner.findings, found.loan)._replace(cleared=found.cleared)
         entry = entry._replace(runners_up=_runners_up(planner, winner.ranking))
+        if used := winner.energy:
+            joules, saving = (used.time_ms, used.baseline_ms), (used.ratio.low, used.ratio.high)
+            entry = entry._replace(joules=(*map(_short, joules),), saving=(*map(_short, saving),))
         new, gone = new._replace(entries=(entry,)), gone._replace(entries=old)
     try:
         file = merge.save(root, new, gone) if new.entries or new.rejected else None
@@ -67,21 +72,22 @@ def keep(
     return replace(result, file=file if new.entries else None)
 
 
-def make_entry(root: Path, spec: Spec, size: Size, outcome: Outcome, baseline: Config) -> Entry:
-    def short(number: float, digits: int = 4) -> float:
-        return float(f"{number:.{digits}g}")
+def _short(number: float, digits: int = 4) -> float:
+    return float(f"{number:.{digits}g}")
 
+
+def make_entry(root: Path, spec: Spec, size: Size, outcome: Outcome, baseline: Config) -> Entry:
     return Entry(
         size=size,
         types=spec.types_at(size),
         source=spec.version,
         config=outcome.config,
-        time_ms=short(outcome.time_ms),
-        spread=short(outcome.spread, 2),
+        time_ms=_short(outcome.time_ms),
+        spread=_short(outcome.spread, 2),
         baseline=baseline,
-        baseline_ms=short(outcome.baseline_ms),
-        speedup=short(outcome.speedup),
-        interval=(short(outcome.ratio.low), short(outcome.ratio.high)),
+        baseline_ms=_short(outcome.baseline_ms),
+        speedup=_short(outcome.speedup),
+        interval=(_short(outcome.ratio.low), _short(outcome.ratio.high)),
         lend=None,
         runners_up=(),
         date=now(),

@@ -25,6 +25,18 @@ class Timed:
 
 
 @dataclass(frozen=True)
+class Energy:
+    """Of one launch, in a sustained run."""
+
+    meter: str
+    joules: float
+    baseline_joules: float
+    saving: float
+    """The baseline's joules over the best config's; exactly 1.0 unless that is beyond noise."""
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True)
 class Choice:
     config: Config
     share: float
@@ -81,6 +93,7 @@ class Result:
     """The names of a pipeline's steps, in the order of each trial's `shares`."""
     heat: Heat | None = None
     """How hot a phone was."""
+    energy: Energy | None = None
     range: Ranged | None = None
     """If this size stands in the middle of one."""
 
@@ -106,6 +119,7 @@ class Result:
             "best": self.best and vars(self.best),
             "baseline": self.baseline and vars(self.baseline),
             "heat": self.heat and self.heat.as_json(),
+            "energy": self.energy and vars(self.energy),
             "range": self.range and asdict(self.range),
             "failures": self.failures,
             "file": self.file and str(self.file),

@@ -26,6 +26,7 @@ from autotune.errors import AutotuneError, DatabaseError, Interrupted, SpecError
 from autotune.model.trial import Trial, show
 from autotune.search import check_strategy
 from autotune.spec.fields import listed
+from autotune.spec.model import TIME
 from autotune.spec.planner import Planner
 from autotune.spec.read import SpecLike
 from autotune.tuning.explore import Settings
@@ -35,8 +36,8 @@ from autotune.tuning.result import Result
 from autotune.tuning.work import Work, list_work, usual_seconds
 from autotune.verify.sanitizer import Sanitizer
 
-Progress = Callable[[str, str, Sequence[Trial], float | None], None]
-"""Told a job's title, its step, its trials so far and the best time in milliseconds."""
+Progress = Callable[[str, str, Sequence[Trial], float | None, float], None]
+"""Told a job's title, then what `Job.tell` is."""
 Outcome = Result | AutotuneError
 """Of one job."""
 
@@ -56,6 +57,7 @@ def tune(
     seed: int = 0,
     storage: str | None = None,
     fresh: bool = False,
+    objective: str = TIME,
     progress: Progress | None = None,
     **inline: Any,
 ) -> list[Result]:
@@ -77,6 +79,7 @@ def tune(
     elif inline:
         raise SpecError(f"tune: '{min(inline)}' is no option, or only one for source text")
     work, errors = list_work(listed(spec), listed(sizes))
+    work = [each._replace(spec=each.spec.aiming_at(objective)) for each in work]
     check_strategy(strategy)
     numbers = {"trials": trials, "time": time, "timeout": timeout, "seed": seed + 1}
     for name, value in numbers.items():

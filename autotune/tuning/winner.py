@@ -14,9 +14,11 @@ from autotune.errors import DeviceError
 from autotune.model.failure import Failure
 from autotune.model.measurement import Outcome
 from autotune.model.trial import Config, Trial, key_of
+from autotune.spec.model import ENERGY
+from autotune.tuning import energy
 from autotune.tuning.families import Families
 from autotune.verify.examiner import Findings
-from autotune.verify.final import Rounds, duel, rank
+from autotune.verify.final import Rounds, compare, duel, rank
 from autotune.verify.problem import Problem
 
 _FINALISTS = 10
@@ -39,6 +41,7 @@ class Winner(NamedTuple):
     findings: Findings
     ranking: list[Config]
     """The winner, then the others that no fault is known in, fastest first."""
+    energy: Outcome | None = None
 
 
 @dataclass
@@ -47,10 +50,10 @@ class _Fault(Exception):
     failure: Failure
 
 
-def timer_for(problem: Problem, even_if_hot: bool = False) -> Rounds:
+def timer_for(problem: Problem, even_if_hot: bool = False, by_energy: bool = False) -> Rounds:
     """On a phone, samples count only if it was cool before them and after them."""
     connection, clock = problem.setup.connection, problem.setup.clock
-    rounds = problem.rounds
+    rounds = energy.metered(problem) if by_energy else problem.rounds
 
     def when_cool(configs: Sequence[Config], count: int) -> list[list[float]]:
         expired, samples, sampled_on = clock.allow(0, COOLING_S), None, None
@@ -115,8 +118,23 @@ def _final(
         examine(leaders[0])
     holder = stored if stored in eligible else None
     ranked, outcome = _time(families.problem, leaders, baseline, holder, budget_s * 500)
-    others = [config for config in ranked + eligible[len(leaders) :] if config != outcome.config]
-    return Winner(outcome, baseline, examine(outcome.config), [outcome.config, *others])
+    problem, used = families.problem, None
+    if problem.planner.spec.objective == ENERGY and not problem.setup.clock.interrupted():
+        field = [trial for trial in by_time if trial.config == outcome.config] + by_time
+        holder, leaders = holder or outcome.config, energy.varied(problem, field)
+        try:
+            ranked, used = energy.thriftiest(
+                timer_for(problem, by_energy=True), leaders, baseline, holder
+            )
+            outcome = compare(timer_for(problem), used.config, baseline, budget_s * 100)
+        except Failure as failure:
+            _blame(problem.rounds, [*leaders, baseline, holder])
+            raise DeviceError(
+                f"{problem.planner.spec.where}: a sustained run failed: {failure}"
+            ) from None
+    rest = (config for config in eligible if config not in ranked)
+    others = [config for config in (*ranked, *rest) if config != outcome.config]
+    return Winner(outcome, baseline, examine(outcome.config), [outcome.config, *others], used)
 
 
 def _time(

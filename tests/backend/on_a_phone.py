@@ -191,7 +191,7 @@ def test_a_twin_takes_over_from_a_lost_link_until_that_is_back(tmp_path, plug, c
     one, two = plug(), plug()
     spec = write_quick_spec(tmp_path, **PLAIN)
 
-    def progress(title, step, trials, best):
+    def progress(title, step, trials, best, left):
         if step == "searching" and len(trials) == 1:
             one.unplug()
         if step == "trying other sizes":  # the other has held the final, and is lost in its turn

@@ -134,7 +134,7 @@ def test_ctrl_c_spares_an_entry_that_was_not_measured(tmp_path, db, device):
         sheet(checked_entry(spec := write_quick_spec(tmp_path), {"n": 20011}, FAST), device=device),
     )
 
-    def press(title, step, trials, best_ms):
+    def press(title, step, trials, best_ms, left):
         if step == "searching":
             signal.raise_signal(signal.SIGINT)
 

@@ -106,7 +106,7 @@ def test_several_sizes_and_the_trial_limit(tmp_path):
 
 
 def test_ctrl_c_in_the_final_still_stores_the_winner(tmp_path):
-    def press(title, step, trials, best_ms):
+    def press(title, step, trials, best_ms, left):
         if step == "final":
             signal.raise_signal(signal.SIGINT)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from autotune.backend.deadline import Deadline, Phase
@@ -48,3 +48,10 @@ class RelayHost:
 
     def clock_mhz(self, device: Device) -> float | None:
         return None if device.is_cpu else sensors.clock_mhz(self._session.shell(sensors.CLOCKS))
+
+    def files(self, patterns: Sequence[str]) -> dict[str, str]:
+        script = sensors.reading_script(patterns, self._place.target.android)
+        return sensors.files_in(self._session.shell(script))
+
+    def meter(self, index: int) -> None:
+        return None

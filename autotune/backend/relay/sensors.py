@@ -1,11 +1,12 @@
-"""How hot a phone is, from whatever its shell may read."""
+"""How hot a phone is and what it draws, from whatever its shell may read."""
 
 from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from autotune.backend.bench.meters import BATTERY
 from autotune.model.thermal import Reading
 
 CLOCKS = (
@@ -37,6 +38,28 @@ def script(folder: str, probes: Collection[str]) -> str:
         "wait $timer && { kill $!; echo hung=$name; }; }; "
         f"{asked}wait; cat /dev/null{files}"
     )
+
+
+def reading_script(patterns: Sequence[str], android: bool) -> str:
+    """Many phones hide their battery's files from the shell, and tell the same through a service."""
+    words = ("*".join(map(shlex.quote, pattern.split("*"))) for pattern in patterns)
+    script = f"grep -sH -m1 . -- {' '.join(words)}"
+    if android and any(pattern.endswith("/current_now") for pattern in patterns):
+        asked = "dumpsys battery; echo current: $(cmd battery get -f current_now)"
+        script += f"; [ -r {BATTERY}/current_now ] || {{ {asked}; }} 2>/dev/null"
+    return script
+
+
+def files_in(text: str) -> dict[str, str]:
+    """What `reading_script` printed, with the service's answers as the files would have them."""
+    found = dict(re.findall(r"(?m)^(/.*):(.{1,99})$", text))
+    told = dict(re.findall(r"(?m)^ {0,8}(status|voltage|current): (-?\d{1,12})\s*$", text))
+    if len(told) == 3:
+        found[f"{BATTERY}/type"] = "Battery"
+        found[f"{BATTERY}/status"] = "Discharging" if told["status"] == "3" else "Charging"
+        found[f"{BATTERY}/voltage_now"] = f"{told['voltage']}000"
+        found[f"{BATTERY}/current_now"] = told["current"]
+    return found
 
 
 def hung(text: str) -> list[str]:

@@ -33,6 +33,8 @@ _SHORTLIST = 12
 _RESIDENT = 1, 2, 4, 16
 """How many work groups a compute unit may run at once."""
 _ALIGNMENTS = 2, 4, 16, 64
+_CRITICAL_STRIDE = 256
+"""Rows of such a length meet in a cache's same few sets."""
 
 
 class _Folder(ast.NodeTransformer):
@@ -109,8 +111,9 @@ class _Factors:
                 yield from (f"({text} == 0)", f"({text} != 0)")
         for name, (low, high) in self._ends.items():
             yield from (f"({name} % {step} != 0)" for step in _ALIGNMENTS)
+            yield f"({name} % {_CRITICAL_STRIDE} == 0)"
             for limit in (1 << bits for bits in range(low.bit_length(), high.bit_length())):
-                yield from (f"({name} > {limit})", f"min({name}, {limit})")
+                yield from (f"({name} > {limit})", f"({name} < {limit})", f"min({name}, {limit})")
         every = " * ".join(self._ends)
         most = sum(high.bit_length() for _, high in self._ends.values())
         yield from (f"({every} > {1 << bits})" for bits in range(12, most, 2) if "*" in every)

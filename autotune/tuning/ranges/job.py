@@ -14,7 +14,7 @@ from autotune.db.specs import place_of
 from autotune.errors import DatabaseError, Interrupted, SpecError
 from autotune.model.failure import Status
 from autotune.model.trial import Config, Size, key_of, show
-from autotune.spec.model import Range
+from autotune.spec.model import TIME, Range
 from autotune.spec.space import default_config
 from autotune.tuning.job import Job, prepare, run_stages
 from autotune.tuning.keep import make_rejection
@@ -43,8 +43,12 @@ def run_range(job: Job, span: Range) -> Iterator[Result]:
     """One for each value of a number that is compiled in, or else one in all."""
     if (spec := job.planner.spec).recorded:
         raise SpecError(f"{spec.where}: is recorded, so it can be tuned only at its own sizes")
+    if spec.objective != TIME:
+        raise SpecError(f"{spec.where}: a range is tuned for time; for energy, list its sizes")
     parts = Spread(job.planner, span).parts()
     whole = job.clock.part(job.settings.seconds or USUAL_S)
+    tell = job.tell
+    job = replace(job, tell=lambda step, trials, best, _: tell(step, trials, best, whole.left()))
     for at, part in enumerate(parts):
         if not whole.interrupted():
             yield _run_part(job.within(max(whole.left(), 1e-3) / (len(parts) - at)), part)
@@ -64,7 +68,7 @@ def _run_part(job: Job, span: Range) -> Result:
     prepared = prepare(job)
     job = replace(job, planner=prepared.planner)
     with open_setup(job.connections[0], job.planner.clearing(prepared.cleared), job.clock) as setup:
-        survey = Survey(job, setup, prepared.default)
+        survey = Survey(job, setup, prepared.default, result.overhead_ms or 0.0)
         row = survey.row(job.size)
         row.trials, row.searched = {key_of(t.config): t for t in result.trials}, True
         members = Members(job, setup, survey, prepared.cleared)
@@ -123,7 +127,7 @@ def _choose(
         places = range(len(chosen)), range(len(chosen), len(chosen) + len(free))
         if (at := most_useful(survey.times([*chosen, *free]), *places)) is None:
             return
-        job.tell(f"checking config {len(chosen) + 1} of the range", survey.trials, None)
+        job.tell(f"checking config {len(chosen) + 1} of the range", survey.trials, None, 0)
         began = time.monotonic()
         members.admit(free[at - len(chosen)], chosen)
         seconds = max(seconds, (time.monotonic() - began) / 2)

@@ -31,6 +31,7 @@ from autotune.verify.setup import Setup
 _AHEAD = 3
 _CHEAP_MS, _IN_REACH = 30.0, 2.0
 """A config is timed wherever it is expected to be this quick, or this near the best."""
+_OF_OVERHEAD = 0.1
 _LAUNCHES = 6
 """About what a trial of a slow config takes."""
 _LEADERS, _WARM_STARTS = 2, 5
@@ -50,7 +51,9 @@ class Row:
 
 
 class Survey:
-    def __init__(self, job: Job, setup: Setup, default: Config) -> None:
+    def __init__(self, job: Job, setup: Setup, default: Config, overhead_ms: float) -> None:
+        # No caller sees a difference that is lost in the cost of launching, even of many in a row.
+        self._launch_ms = _OF_OVERHEAD * overhead_ms
         self._job, self._setup, self._planner, self._default = job, setup, setup.planner, default
         self._rows: dict[object, Row] = {}
         self._refused: set[object] = set()
@@ -73,7 +76,8 @@ class Survey:
         return self._planner.work(size, default_config(self._planner, size))
 
     def times(self, configs: Sequence[Config]) -> Doubles:
-        return np.array([[row.time_of(config) for config in configs] for row in self.rows])
+        times = [[row.time_of(config) for config in configs] for row in self.rows]
+        return np.array(times) + self._launch_ms
 
     def failed(self) -> set[object]:
         """The configs that went wrong at some size. To be too slow for one is no fault."""
@@ -153,7 +157,7 @@ class Survey:
                 job.connections,
                 journal,
                 job.settings,
-                lambda t, _: tell([*earlier, *t], None),
+                lambda trials, *_: tell([*earlier, *trials], None, 0),
             )
             try:
                 yield search
