@@ -84,15 +84,25 @@ INLINE void store(floatv v, __global T *p, bool aligned)
 #define GET(p, i) ((p)[i])
 #define SET(p, i, value) ((p)[i] = (value))
 
+// PoCL takes a wide vloadN or vstoreN apart, and may not put it together again.
+#if VW > 4
+typedef floatv loose_floats __attribute__((aligned(4)));
+#define LOAD_LOOSE(p) (*(const __global loose_floats *)(p))
+#define STORE_LOOSE(v, p) (*(__global loose_floats *)(p) = (v))
+#else
+#define LOAD_LOOSE VLOAD
+#define STORE_LOOSE VSTORE
+#endif
+
 INLINE floatv load(const __global T *p, bool aligned)
 {
-    return aligned ? *(const __global stored_floats *)p : VLOAD(p);
+    return aligned ? *(const __global stored_floats *)p : LOAD_LOOSE(p);
 }
 
 INLINE void store(floatv v, __global T *p, bool aligned)
 {
     if (aligned) *(__global stored_floats *)p = v;
-    else VSTORE(v, p);
+    else STORE_LOOSE(v, p);
 }
 
 #endif

@@ -23,12 +23,12 @@ from autotune.spec.model import BATCH_MODIFIER, LOCALS, Spec
 from autotune.spec.scopes import check_fields, check_words, launches_alike
 
 _RELEASED = {
-    "0ad6c4835314e88a": "8942a274f6daf34d",  # conv2d
-    "4756efd6749739c1": "246ec194ae10fd09",  # conv3d
-    "0019a5b1cd541cad": "e1b22def1df86a7b",  # conv3d_layer
-    "a94569d0c5ba7185": "06cf80e8b90c1896",  # gemm
-    "d17d6b288b75a24b": "ee31943e61c44d5c",  # reduce
-    "6b3b83405e06c8c4": "4437ce6bb2c9864c",  # transpose
+    "afe49caddad4090a": "8942a274f6daf34d",  # conv2d
+    "8f0d1b02adab782f": "246ec194ae10fd09",  # conv3d
+    "c33c78646c05e13f": "e1b22def1df86a7b",  # conv3d_layer
+    "f278fcc6ef550e0d": "06cf80e8b90c1896",  # gemm
+    "016110fe7593f3c2": "ee31943e61c44d5c",  # reduce
+    "f744b87a61152626": "4437ce6bb2c9864c",  # transpose
     "c30ef942e4fd7339": "e8b9a4ee4f9d2410",  # vecadd
 }
 """For each bundled kernel's version, the one in 0.1.0, whose configs mean the same."""
