@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from autotune.clock import Clock
 from autotune.db import find, merge
 from autotune.db.format import Entry, Rejection, Sheet, now
 from autotune.db.specs import place_of
@@ -72,13 +71,14 @@ def _run_part(job: Job, span: Range) -> Result:
         row = survey.row(job.size)
         row.trials, row.searched = {key_of(t.config): t for t in result.trials}, True
         members = Members(job, setup, survey, prepared.cleared)
+        survey.known += [entry.lend for entry in members.stored.values() if entry.lend]
         count = min(_SIZES_PER_NUMBER * len(span.ends), _MAX_SIZES)
         corners, scattered = spread.corners(), spread.scattered(count, job.settings.seed)
         few = _SURVEYED_PER_NUMBER * len(span.ends)
         with suppress(Interrupted):
             _search(job, survey, scattered[:few], corners, _SEARCHES_PER_NUMBER * len(span.ends))
         with suppress(Interrupted):
-            _choose(job, survey, members, [*scattered[:few], *corners], result.lend)
+            _choose(job, survey, members, [*scattered[:few], *corners])
         with suppress(Interrupted):
             chosen = _standing(survey, members)
             # The largest size is tried even late: without it, large ones are checked at run time.
@@ -107,11 +107,9 @@ def _search(job: Job, survey: Survey, sizes: list[Size], corners: list[Size], mo
         survey.search(searched[-1], leaders, time.monotonic() + share)
 
 
-def _choose(
-    job: Job, survey: Survey, members: Members, sizes: Sequence[Size], first: Config | None
-) -> None:
+def _choose(job: Job, survey: Survey, members: Members, sizes: Sequence[Size]) -> None:
     """The most useful leader is checked next. Where one fails, others of its searches move up."""
-    clock: Clock = job.clock.part(_SURVEY * job.clock.left())
+    clock = job.clock.part(_SURVEY * job.clock.left())
     survey.time(sizes, leaders := survey.leaders(members.barred), clock)
     clock, seconds = job.clock.part(_CHECKS * job.clock.left()), 0.0
     while len(chosen := _standing(survey, members)) < _MAX_MEMBERS and not clock.interrupted():
@@ -119,11 +117,9 @@ def _choose(
         if new := [config for config in now_leading if config not in leaders]:
             survey.time(sizes, new, job.clock.part(_SURVEY * clock.left()))
         leaders, late = now_leading, clock.left() < seconds
-        # What has passed in an earlier run costs nothing. With no time, the middle's loan serves.
-        free = [c for c in (*leaders, *filter(None, [first])) if c not in chosen]
-        free = [c for c in free if key_of(c) not in members.barred | survey.failed()]
-        if late and (chosen or any(map(members.stored, free))):
-            free = list(filter(members.stored, free))
+        free = [config for config in leaders if config not in chosen]
+        stored = [config for config in free if key_of(config) in members.stored]
+        free = stored if late and (chosen or stored) else free
         places = range(len(chosen)), range(len(chosen), len(chosen) + len(free))
         if (at := most_useful(survey.times([*chosen, *free]), *places)) is None:
             return

@@ -35,7 +35,8 @@ _CHANCES = 2
 class Members:
     def __init__(self, job: Job, setup: Setup, survey: Survey, cleared: tuple[str, ...]) -> None:
         self._job, self._setup, self._survey, self._cleared = job, setup, survey, cleared
-        self._stored = find.own_records(job.planner, job.roots)
+        self.stored = self._stored()
+        """By the config's key. They cost nothing more."""
         self._faults = Counter[object]()
         self.entries: dict[object, Entry] = {}
         """Of those that have passed, by the config's key. They have no range yet."""
@@ -43,17 +44,19 @@ class Members:
         """Configs' keys, and families."""
         self.notes: list[str] = []
 
-    def stored(self, config: Config) -> Entry | None:
-        """An entry whose loan it is, with today's checks."""
-        sure = (e for e in self._stored.entries if e.probed.reach and self._stored.vouches_for(e))
-        size, spec = self._job.size, self._job.planner.spec
-        same = (e for e in sure if all(e.size.get(n) == size.get(n) for n in spec.types))
-        alike = (e for e in same if all(e.size[n] == size[n] for n in spec.compiled_sizes))
-        return next((e for e in alike if e.lend == config and e.cleared == self._cleared), None)
+    def _stored(self) -> dict[object, Entry]:
+        """The loans of these types and compiled numbers that have passed today's checks."""
+        planner, size = self._job.planner, self._job.size
+        records, names = find.own_records(planner, self._job.roots), planner.spec.compiled_sizes
+        sure = (e for e in records.entries if e.probed.reach and records.vouches_for(e))
+        same = (e for e in sure if all(e.size.get(n) == size.get(n) for n in planner.spec.types))
+        alike = (e for e in same if all(e.size.get(name) == size[name] for name in names))
+        usable = (e for e in alike if e.cleared == self._cleared and not e.joules)
+        return {key_of(e.lend): e for e in usable if e.lend and planner.admit(e.lend) == e.lend}
 
     def admit(self, config: Config, others: Sequence[Config]) -> None:
         """It gets an entry, or is barred. `others` are the members so far."""
-        family, entry = self._job.planner.family(config), self.stored(config)
+        family, entry = self._job.planner.family(config), self.stored.get(key_of(config))
         try:
             entry = entry or self._examine(config, self._home(config, others))
         except (Failure, WrongAt) as fault:

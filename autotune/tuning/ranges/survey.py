@@ -54,9 +54,11 @@ class Survey:
     def __init__(self, job: Job, setup: Setup, default: Config, overhead_ms: float) -> None:
         # No caller sees a difference that is lost in the cost of launching, even of many in a row.
         self._launch_ms = _OF_OVERHEAD * overhead_ms
-        self._job, self._setup, self._planner, self._default = job, setup, setup.planner, default
+        self._job, self._setup, self._planner = job, setup, setup.planner
         self._rows: dict[object, Row] = {}
         self._refused: set[object] = set()
+        self.known = [default]
+        """The configs that count as leaders with no search."""
         self.obstacle = ""
         """Why the first size that could not be tried could not."""
 
@@ -77,7 +79,7 @@ class Survey:
 
     def times(self, configs: Sequence[Config]) -> Doubles:
         times = [[row.time_of(config) for config in configs] for row in self.rows]
-        return np.array(times) + self._launch_ms
+        return np.asarray(np.array(times) + self._launch_ms)
 
     def failed(self) -> set[object]:
         """The configs that went wrong at some size. To be too slow for one is no fault."""
@@ -86,7 +88,7 @@ class Survey:
 
     def leaders(self, barred: set[object]) -> list[Config]:
         """Of each search, the best of a few families. `barred` has configs' keys, and families."""
-        planner, found, barred = self._planner, {key_of(self._default): self._default}, {*barred}
+        planner, found, barred = self._planner, {key_of(c): c for c in self.known}, {*barred}
         barred |= self.failed()
         for row in (row for row in self._rows.values() if row.searched):
             families: dict[object, Config] = {}
