@@ -143,9 +143,9 @@ def fit_cost(
     for _ in range(2 * _MAX_TERMS):
         if len(chosen) >= min(_MAX_TERMS, max(2, len(sizes) // _SIZES_PER_TERM)):
             break
-        # A condition must hold at a few sizes and fail at a few, or it would explain their noise.
-        wary = (c for c in conditions if _is_telling(c, column((c,))))
-        terms = [*plain, *((*term, c) for c in wary for term in chosen if c not in term)]
+        variants = ((*term, c) for c in conditions for term in chosen if c not in term)
+        # A term that counts at only a few sizes would explain their noise.
+        terms = [*plain, *(t for t in variants if np.count_nonzero(column(t)) >= _SIZES_PER_TERM)]
         basis = list(map(column, chosen))
         tried = []
         for term in _shortlist(terms, np.array(list(map(column, terms))), basis, weights):
@@ -158,10 +158,6 @@ def fit_cost(
             break
         error, _, chosen, gains = best
     return _spelled(chosen, gains)
-
-
-def _is_telling(condition: str, values: Doubles) -> bool:
-    return condition.startswith("min") or 4 <= int(np.count_nonzero(values)) <= len(values) - 4
 
 
 def _shortlist(

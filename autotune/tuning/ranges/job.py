@@ -22,7 +22,6 @@ from autotune.tuning.ranges.rule import Rule, fit_rule, most_useful
 from autotune.tuning.ranges.spread import Spread, farthest
 from autotune.tuning.ranges.survey import Survey
 from autotune.tuning.result import Choice, Ranged, Result
-from autotune.verify.race import modest_work
 from autotune.verify.setup import open_setup
 
 USUAL_S = 170.0
@@ -30,11 +29,9 @@ _MIDDLE, _SEARCHES, _SURVEY, _CHECKS = 0.2, 0.45, 0.35, 0.65
 """Each stage's share of the time that is left when it starts. The last timings get the rest."""
 _GPU_SEARCH_S, _CPU_SEARCH_S = 4.0, 8.0
 """The least that a search is worth."""
-_SEARCHES_PER_NUMBER, _SURVEYED_PER_NUMBER, _SIZES_PER_NUMBER, _MAX_SIZES = 6, 16, 80, 320
+_SEARCHES_PER_NUMBER, _SURVEYED_PER_NUMBER, _SIZES_PER_NUMBER, _MAX_SIZES = 10, 24, 80, 320
 _TRIALS = 30
 """A size is searched only if so many trials fit."""
-_TELLING = 1 / 4096
-"""With less than this share of a modest launch's work, each config takes as long as an empty one."""
 _MAX_MEMBERS = 12
 
 
@@ -76,7 +73,10 @@ def _run_part(job: Job, span: Range) -> Result:
         corners, scattered = spread.corners(), spread.scattered(count, job.settings.seed)
         few = _SURVEYED_PER_NUMBER * len(span.ends)
         with suppress(Interrupted):
-            _search(job, survey, scattered[:few], corners, _SEARCHES_PER_NUMBER * len(span.ends))
+            telling = (list(filter(spread.is_telling, some)) for some in (scattered[:few], corners))
+            _search(
+                job, survey, next(telling), next(telling), _SEARCHES_PER_NUMBER * len(span.ends)
+            )
         with suppress(Interrupted):
             _choose(job, survey, members, [*scattered[:few], *corners])
         with suppress(Interrupted):
@@ -89,21 +89,19 @@ def _run_part(job: Job, span: Range) -> Result:
 
 
 def _search(job: Job, survey: Survey, sizes: list[Size], corners: list[Size], most: int) -> None:
-    """In turn at the next of the scattered sizes, and at the one that is farthest from all so far."""
+    """At the scattered sizes in order, and every third time at the farthest from all so far."""
     clock = job.clock.part(_SEARCHES * job.clock.left())
     least = _CPU_SEARCH_S if job.planner.device.is_cpu else _GPU_SEARCH_S
-    searched, least_work = [job.size], _TELLING * modest_work(job.planner)
-    least_work = min(least_work, survey.work(job.size) / 16)
+    searched = [job.size]
     for turn in range(most):
         if clock.left() < least / 2 or clock.interrupted():
             return
         share = clock.left() / min(most - turn, max(1, clock.left() // least))
         leaders = survey.leaders(set())
-        some = (size for size in sizes + corners * (turn % 2) if size not in searched)
-        some = (size for size in some if survey.seconds(size, leaders, _TRIALS) < share)
-        if not (open_ := [size for size in some if survey.work(size) >= least_work]):
+        some = (size for size in sizes + corners * (turn % 3 == 2) if size not in searched)
+        if not (open_ := [s for s in some if survey.seconds(s, leaders, _TRIALS) < share]):
             return
-        searched.append(farthest(open_, searched) if turn % 2 else open_[0])
+        searched.append(farthest(open_, searched) if turn % 3 == 2 else open_[0])
         survey.search(searched[-1], leaders, time.monotonic() + share)
 
 

@@ -19,7 +19,7 @@ from autotune.tuning.ranges.cost import Doubles, fit_cost
 
 _UNSERVED = 8.0
 """How many times the best a size is taken to cost where none of the chosen has a time."""
-_WORST, _LEAST_GAIN = 0.1, 0.007
+_WORST, _LEAST_GAIN = 0.1, 0.004
 """What the worst size counts beside the mean, and the least that another config must gain."""
 _CONTENDER = 1.5
 

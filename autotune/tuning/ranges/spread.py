@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from random import Random
 
 import numpy as np
@@ -18,6 +20,13 @@ from autotune.verify.race import modest_work
 from autotune.verify.sizes import Sizes
 
 _MAX_PARTS, _MAX_CORNERS, _DRAWS, _WINDOW = 8, 16, 20, 128
+_EVENLY = 1, 0, 0.5
+"""For each kind of draw, the share of numbers that are spread evenly and not by their logarithms."""
+_TELLING, _OF_TINY = 1 / 512, 0.25
+"""With less than this share of a modest launch's work, most configs take as long as an empty launch.
+
+Only so many of those sizes are kept.
+"""
 
 
 class Spread:
@@ -44,11 +53,10 @@ class Spread:
 
     def middle(self) -> Size:
         """A typical size: a large one, as small ones say little of speed, unless it would be slow."""
-        planner, size = self._planner, None
+        size = None
         for share in np.arange(0.8, 0, -0.05):
-            size = self._valid({n: _rounded(_at(share, *e)) for n, e in self._ends.items()}) or size
-            work = planner.work(size, default_config(planner, size)) if size else math.inf
-            if work <= 8 * modest_work(planner):
+            size = self._valid({n: _rounded(_at(share, e)) for n, e in self._ends.items()}) or size
+            if size and self._work(size) <= 8 * modest_work(self._planner):
                 break
         if (size := size or next(iter(self.scattered(1, 0)), None)) is None:
             raise SpecError(
@@ -68,16 +76,33 @@ class Spread:
         rng, names = Random(seed), list(self._ends)
         # Multiples of the powers of this root of x^(d + 1) = x + 1 leave the smallest gaps.
         root = max(np.roots([1, *[0] * max(len(names) - 1, 0), -1, -1]).real)
-        steps, start = root ** -np.arange(1.0, len(names) + 1), [rng.random() for _ in names]
+        steps = root ** -np.arange(1.0, len(names) + 1)
+        starts = [[rng.random() for _ in names] for _ in _EVENLY]
 
         def draw(number: int) -> Size | None:
-            # Programs' sizes may be spread by their logarithms, or evenly.
-            shares = ((start + number * steps) % 1) ** (0.4 if number % 3 == 2 else 1)
-            values = (_at(share, *self._ends[n]) for n, share in zip(names, shares, strict=True))
-            values = (_rounded(value) if rng.random() < 0.5 else value for value in values)
-            return self._valid(dict(zip(names, values, strict=True)))
+            turn, kind = divmod(number, len(_EVENLY))
+            evenly = (rng.random() < _EVENLY[kind] for _ in names)
+            shares, ends = (starts[kind] + turn * steps) % 1, self._ends.values()
+            exact = map(_at, shares, ends, evenly)
+            values = (_rounded(value) if rng.random() < 0.5 else value for value in exact)
+            size = self._valid(dict(zip(names, values, strict=True)))
+            return size if size and (self.is_telling(size) or rng.random() < _OF_TINY) else None
 
         return _distinct(map(draw, range(_DRAWS * max(count // 4, 10))), count)
+
+    def is_telling(self, size: Size) -> bool:
+        """Whether a launch does enough for configs to differ, as far as the range allows."""
+        return self._work(size) >= self._least_work
+
+    @cached_property
+    def _least_work(self) -> float:
+        most = max(map(self._work, self.corners()), default=0)
+        return min(_TELLING * modest_work(self._planner), most / 64)
+
+    def _work(self, size: Size) -> float:
+        with suppress(SpecError):  # a scalar overflows
+            return self._planner.work(size, default_config(self._planner, size))
+        return math.inf
 
     def _valid(self, wish: Mapping[str, int]) -> Size | None:
         """A valid size near one: with each number moved alone, or else with all rounder."""
@@ -105,8 +130,9 @@ class Spread:
         return not (broken(size, {}) or all(broken(size, config) for config in self._defaults))
 
 
-def _at(share: float, low: int, high: int) -> int:
-    return int(max(low, 1) * ((high + 1) / max(low, 1)) ** share)
+def _at(share: float, ends: tuple[int, int], evenly: bool = False) -> int:
+    low, high = max(ends[0], 1), ends[1] + 1
+    return int(low + share * (high - low) if evenly else low * (high / low) ** share)
 
 
 def _rounded(value: int) -> int:

@@ -32,6 +32,7 @@ _AHEAD = 3
 _CHEAP_MS, _IN_REACH = 30.0, 2.0
 """A config is timed wherever it is expected to be this quick, or this near the best."""
 _OF_OVERHEAD = 0.1
+_LEAST_SIZES = 16
 _LAUNCHES = 6
 """About what a trial of a slow config takes."""
 _LEADERS, _WARM_STARTS = 2, 5
@@ -186,8 +187,9 @@ class Survey:
             search.run(parts, first, starts, end, more_to_come=True)
             self.row(size).searched = True
 
-    def time(self, sizes: Iterable[Size], configs: Sequence[Config], clock: Clock) -> None:
-        """At as many of the sizes as there is time for."""
+    def time(self, sizes: Sequence[Size], configs: Sequence[Config], clock: Clock) -> None:
+        """At as many of the sizes as there is time for. A few slow ones must not take it all."""
+        most_s = clock.left() / min(len(sizes) or 1, _LEAST_SIZES)
         first = self._job.connections[0]
         ahead = _AHEAD * bool(first.remote or not first.device.is_cpu)  # our cores are free
         waiting = deque[Future[Problem | None]]()
@@ -201,9 +203,8 @@ class Survey:
             for size in (size for size in sizes if key_of(size) not in self._refused):
                 if clock.left() <= 0 or clock.interrupted():
                     break
-                if self.seconds(size, configs, 2) < clock.left() and self._worth_timing(
-                    size, configs
-                ):
+                quick = self.seconds(size, configs, 2) < min(most_s, clock.left())
+                if quick and self._worth_timing(size, configs):
                     waiting.append(pool.submit(self._problem, size))
                 if len(waiting) > ahead:
                     time_next()
