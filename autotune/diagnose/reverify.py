@@ -86,7 +86,9 @@ def verify(
             if write and new != (old := new._replace(entries=gone, rejected=lifted)):
                 merge.save(root, new, old)
             times = entry.time_ms, review.time_ms
-            yield Verdict(spec.name, entry.size, review.standing, *times, review.detail)
+            yield Verdict(
+                spec.name, entry.size, review.standing, *times, review.detail, entry.title
+            )
 
 
 def _review(

@@ -14,7 +14,7 @@ from autotune.model.trial import show
 COLUMNS = (
     *("kernel", "hardware", "driver", "size", "types", "source", "config", "time_ms", "spread"),
     *("baseline", "baseline_ms", "speedup", "speedup_low", "speedup_high", "lend"),
-    *("date", "autotune"),
+    *("date", "autotune", "range", "cost", "joules", "baseline_joules"),
 )
 
 
@@ -30,6 +30,8 @@ def as_csv(rows: Sequence[Row]) -> str:
     for row in rows:
         fields = as_json(row)
         fields["speedup_low"], fields["speedup_high"] = row.entry.interval
+        fields["joules"], fields["baseline_joules"] = row.entry.joules or ("", "")
+        fields["range"] = {name: f"{low}..{high}" for name, (low, high) in row.entry.range.items()}
         writer.writerow(_cell(fields[column]) for column in COLUMNS)
     return text.getvalue()
 

@@ -59,3 +59,5 @@ class Verdict:
     stored_ms: float
     time_ms: float | None = None
     detail: str = ""
+    title: str = ""
+    """Its size, and any range or objective."""

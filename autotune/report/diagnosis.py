@@ -136,6 +136,6 @@ def verdicts(found: Sequence[Verdict]) -> str:
     rows = []
     for v in found:
         now = duration(v.time_ms) if v.time_ms else ""
-        rows.append((v.kernel, show(v.size), v.status, duration(v.stored_ms), now, v.detail))
+        rows.append((v.kernel, v.title, v.status, duration(v.stored_ms), now, v.detail))
     header = "kernel", "size", "verdict", "stored", "now", ""
     return _listing(header, rows, "no current entries for this hardware")

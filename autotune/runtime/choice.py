@@ -152,13 +152,17 @@ class Chooser:
         if verdict.size == size:
             yield offer
         elif offer.entry and offer.entry.size != size:
-            probes = self._ask(offer, offer.entry.size, lend=True)
-            for offer in _borne_out(offer, probes):  # noqa: B020
-                here = offers.bounds(offer, probes.probed) if probes else "0"
-                probed = self._within(offer, here) or (sound and here != "0")
-                yield from [offer] if probed else self._checked(offer)
+            yield from self._probed_here(offer, offer.entry.size, sound)
         else:
             yield from self._checked(offer)
+
+    def _probed_here(self, offer: Offer, size: Size, sound: bool) -> Iterator[Offer]:
+        """A borrowed config that would need a check at every size is not worth that."""
+        probes = self._ask(offer, size, lend=True)
+        for renewed in _borne_out(offer, probes):
+            if probes and (bounds := self._offers.bounds(offer, probes.probed)) != "0":
+                covered = sound or self._within(offer, bounds)
+                yield from [renewed] if covered else self._checked(renewed)
 
     def _default(self) -> Config:
         from autotune.spec.space import default_config  # a tuned size has no need of it

@@ -179,8 +179,31 @@ class Offers:
             and not changes(rejection.checked, self.own.criteria)
         ]
 
+    def _failures_of_kin(self, offer: Offer) -> Iterator[Size]:
+        """Where its code was wrong with another local size; or, if it is foreign, on any device.
+
+        A default's local size may be all that is wrong with it, which says nothing of another.
+        """
+        planner, entry = self._planner, offer.entry
+        known = self.own.rejected
+        if offer.match in (Match.DRIVER, Match.DEVICE):
+            known = [
+                r for s in self._warnings for r in s.rejected if r.source == self._spec.version
+            ]
+        for rejection in known:
+            config = planner.admit(rejection.config) or rejection.config
+            kin = planner.family(config) == planner.family(offer.config)
+            wrong = rejection.status == Status.WRONG and not changes(
+                rejection.checked, self.own.criteria
+            )
+            if kin and wrong and entry and rejection.size != entry.size:
+                if config == offer.config:  # `failures` knows whether an own one still holds
+                    yield from [rejection.size] * (offer.match != Match.SIZE)
+                elif config not in planner.defaults():
+                    yield rejection.size
+
     def bounds(self, offer: Offer, probed: Coverage) -> str:
-        """What was probed, less the sizes where anything failed. Its own failure within voids all."""
+        """What was probed, less the sizes where anything failed. A failure of its code within voids all."""
         planner, spec = self._planner, self._spec
         if probed.reach.keys() != {*spec.size_names} or len(probed.totals) != len(spec.buffers):
             return "0"
@@ -189,7 +212,8 @@ class Offers:
             tests.append(f"{nbytes(spec, arg)} <= {most}")
         within = planner.expr(" and ".join(tests))
         sizes = [r.size for r in self.own.rejected if find.is_size_of(spec, r.size)]
-        failed = (planner.scope(s, offer.config) for s in self.failures(offer) if s in sizes)
+        doubtful = (*self.failures(offer), *self._failures_of_kin(offer))
+        failed = (planner.scope(s, offer.config) for s in doubtful if find.is_size_of(spec, s))
         if any(within(scope) and planner.expr(offer.rank)(scope) < math.inf for scope in failed):
             return "0"
         holes = {f"not ({self._is(size)})" for size in sizes}

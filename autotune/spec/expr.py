@@ -1,4 +1,4 @@
-"""Expressions over sizes, params and device limits, compiled from Python's syntax without `eval`.
+"""Expressions over sizes, params and device limits, in Python's syntax. None is run as written.
 
 One compiled expression serves a single config and a column of a million. A NULL local size is NaN,
 which counts as false; arithmetic on it gives NaN, and a comparison with it is false.
@@ -8,6 +8,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -18,11 +19,9 @@ from autotune.errors import SpecError, suggest
 Scope = Mapping[str, Any]
 _Step = Callable[[Scope], Any]
 MAX_LENGTH, _MAX_SEEN = 2000, 1024
+_OFTEN, _LONE = 2, frozenset((float, str))
+"""After so many different values of these types, it is worth making a short cut."""
 _WORD = re.compile(r"""('[^'\n]*'|"[^"\n]*")""")
-
-
-_LONE = float, np.float64
-"""A call at a new size works on these alone, and numpy's functions take ten times as long as operators."""
 
 
 def _may_be_words(value: Any) -> bool:
@@ -30,8 +29,6 @@ def _may_be_words(value: Any) -> bool:
 
 
 def truth(value: Any) -> Any:
-    if type(value) in _LONE:
-        return np.True_ if abs(value) > 0 else np.False_
     if _may_be_words(value):
         value = np.asarray(value, object)
         return np.not_equal(value, "") & (value != 0) & (value == value)
@@ -55,29 +52,24 @@ def _bitwise(ufunc: Any) -> Callable[[Any, Any], Any]:
     return apply
 
 
-def _divide(a: Any, b: Any) -> Any:
-    return np.float64(a) / b
-
-
 def _floors_exactly(a: Any, b: Any) -> bool:
     """Whether `floor(a / b)` is `a // b`. It is several times faster, but makes 1 // 0.1 ten."""
-    inexact = (np.floor(b) < b) | (abs(a) > 2.0**52)
-    return not (inexact.any() if inexact.ndim else inexact)
+    return not np.any((np.floor(b) - b != 0) | (np.abs(a) > 2.0**52))
 
 
 def _floor_divide(a: Any, b: Any) -> Any:
-    return np.floor(_divide(a, b)) if _floors_exactly(a, b) else np.floor_divide(a, b)
+    return np.floor(np.true_divide(a, b)) if _floors_exactly(a, b) else np.floor_divide(a, b)
 
 
 def _mod(a: Any, b: Any) -> Any:
-    return a - b * np.floor(_divide(a, b)) if _floors_exactly(a, b) else np.mod(a, b)
+    return a - b * np.floor(np.true_divide(a, b)) if _floors_exactly(a, b) else np.mod(a, b)
 
 
 _OPERATORS: dict[type, Any] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: _divide,
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.true_divide,
     ast.FloorDiv: _floor_divide,
     ast.Mod: _mod,
     ast.Pow: np.float_power,  # the vector code of np.power may miss a whole result by a last digit
@@ -106,8 +98,8 @@ _FUNCTIONS: dict[str, tuple[Any, int | None]] = {
     "floor": (np.floor, 1),
     "log2": (np.log2, 1),
     "sqrt": (np.sqrt, 1),
-    "cdiv": (lambda a, b: np.ceil(_divide(a, b)), 2),
-    "roundup": (lambda a, b: np.ceil(_divide(a, b)) * b, 2),
+    "cdiv": (lambda a, b: np.ceil(np.true_divide(a, b)), 2),
+    "roundup": (lambda a, b: np.ceil(np.true_divide(a, b)) * b, 2),
 }
 
 
@@ -128,6 +120,7 @@ class Expr:
         if len(self.text) > MAX_LENGTH and not derived:
             raise SpecError(f"{where}: is longer than {MAX_LENGTH} characters; split it")
         self._has_words, self._seen = False, dict[object, Any]()
+        self._shortcut: Callable[..., Any] | None = None
         try:
             parts = _WORD.split(str(text))
             parts[::2] = (_as_python(re.sub(r"\s+", " ", part)) for part in parts[::2])
@@ -145,11 +138,16 @@ class Expr:
 
     def __call__(self, scope: Scope) -> Any:
         given = tuple([scope[name] for name in self.names])
-        column = None
-        for value in given:
-            column = value if type(value) is np.ndarray else column
+        if self._shortcut and _LONE.issuperset(map(type, given)):
+            with suppress(ArithmeticError, TypeError, ValueError):
+                return self._shortcut(*given)
+        column = next((value for value in given if isinstance(value, np.ndarray)), None)
         if column is None and given in self._seen:  # numpy is slow on lone numbers
             return self._seen[given]
+        if column is None and len(self._seen) == _OFTEN:
+            from autotune.spec.lone import shortcut
+
+            self._shortcut = shortcut(self.tree, [*self.names], spell_out)
         try:
             with np.errstate(all="ignore"):
                 value = self._step(scope)
@@ -165,23 +163,14 @@ class Expr:
 
     def _arithmetic(self, function: Any, *nodes: ast.expr) -> _Step:
         steps = [self._compile(node) for node in nodes]
-        first, last = steps[0], steps[-1]
-
-        def binary(scope: Scope) -> Any:
-            a, b = first(scope), last(scope)
-            lone = type(a) in _LONE and type(b) in _LONE
-            return function(a, b) if lone else function(_numbers(a), _numbers(b))
-
-        if len(steps) == 2:
-            return binary
         return lambda scope: function(*[_numbers(step(scope)) for step in steps])
 
     def _replace(self, value: Any, rows: Any, step: _Step, scope: Scope) -> Any:
         """`value`, with the step's result in the given rows. No other row can make it fail."""
-        if rows.ndim == 0:
-            return step(scope) if rows else value
         if not rows.any():
             return value
+        if rows.ndim == 0:
+            return step(scope)
         columns = {name: scope[name] for name in self.names}
         if not (self._has_words or any(map(_may_be_words, columns.values()))):
             return np.where(rows, step(scope), value)

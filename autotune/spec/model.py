@@ -249,8 +249,9 @@ class Spec(NamedTuple):
 
     def ranges_from(self, given: Sequence[Mapping[str, Any]]) -> Sequence[Range]:
         """The same, with ranges among them."""
-        where = f"{self.where}: size"
-        return make_ranges(given, self.sizes[0], self.types, where) if given else self.ranges
+        where, first = f"{self.where}: size", self.ranges[0]
+        whole = [{n: first.typed[n] for n in first.ends} | dict(size) for size in given]
+        return make_ranges(whole, self.sizes[0], self.types, where) if given else self.ranges
 
     def typed(self, size: Size) -> Size:
         """The size with every type variable, the default ones too."""

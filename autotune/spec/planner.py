@@ -103,7 +103,8 @@ class Planner:
     def check_size(self, size: Size) -> None:
         """Refuse a size that no config could run."""
         if label := self.broken_rule(size, {}):
-            raise SpecError(f"{self.spec.where}: the size {show(size)} breaks {label}")
+            why = f"the size {show(size)} breaks {label}; name another size"
+            raise SpecError(f"{self.spec.where}: {why}")
 
     def admit(self, stored: Mapping[str, Any]) -> Config | None:
         """A config from outside, rebuilt from the spec's own values; None if it has any other."""

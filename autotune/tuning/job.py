@@ -166,7 +166,12 @@ def attempt(
         starts = find.warm_starts(planner, job.size, job.roots)
         stopped = search.run(parts, first, starts, end, more_to_come)
 
-        job.tell("final", trials := search.trials, search.best_ms, metering_s + _CHECKS_S)
+        job.tell(
+            "final" + " by energy" * bool(metered),
+            trials := search.trials,
+            search.best_ms,
+            metering_s + _CHECKS_S,
+        )
         final_s, loan = _HURRIED_FINAL_S if clock.interrupted() else final_s, Loan()
         families = Families(problem, examiner, entrants := search.entrants())
         families.probe_meanwhile(journal)

@@ -5,6 +5,7 @@ import pytest
 
 import autotune
 from autotune.db import find, merge, store
+from autotune.db.format import Rejection
 from autotune.errors import CallError
 from autotune.model.device import Device
 from autotune.spec.planner import Planner
@@ -13,17 +14,17 @@ from autotune.verify import recheck
 from autotune.verify.sizes import Sizes
 from tests.support.specs import checked_entry, sheet, write_spec
 
-# BAD 0 drags, 1 is fast, 2 is fast and wrong, 3 drags more, and 4 is wrong at odd sizes only.
+# BAD 0 drags and 3 drags more. The rest are fast: 2 is wrong, 4 at odd sizes, and 5 at a few.
 WAYS = """
     volatile float drag = i;
     for (int j = 0; j < 600 * (BAD == 3); j++) drag *= 0.5f;
-    if (i < n) y[i] = triple(x[i]) + (BAD == 2 || (BAD == 4 && n % 2));
+    if (i < n) y[i] = triple(x[i]) + (BAD == 2 || (BAD == 4 && n % 2) || (BAD == 5 && n / 9 == 800));
 """
 
 
 @pytest.fixture
 def spec(tmp_path):
-    return write_spec(tmp_path, WAYS, params={"BAD": [0, 1, 2, 3, 4]})
+    return write_spec(tmp_path, WAYS, params={"BAD": [0, 1, 2, 3, 4, 5]})
 
 
 def tuned_elsewhere(db, spec, *ways):
@@ -62,6 +63,20 @@ def test_a_borrowed_config_is_probed_here_before_it_meets_a_second_size(spec, db
     spec.with_suffix(".py").unlink()  # the default stands in for a reference that was not shipped
     kernel = autotune.load(spec, queue)
     assert [call(kernel, n) for n in (7000, 7001)] == [("device", 4), ("default", 0)]
+
+
+@pytest.mark.parametrize(
+    ("place", "local"),
+    [({"device_name": "Another"}, 32), ({"driver_version": "older"}, 32), ({}, 16)],
+    ids=["device", "driver", "local size"],
+)
+def test_code_that_was_wrong_at_one_size_is_checked_at_each(spec, db, device, queue, place, local):
+    entry = checked_entry(spec, {"n": 8000}, {"BAD": 5, "LOCAL_X": 32})
+    failed = {"n": 7200}, entry.source, {"BAD": 5, "LOCAL_X": local}, "correctness", entry.date
+    stored = sheet(entry, device=device._replace(**place))
+    merge.save(db, stored._replace(rejected=(Rejection(*failed, entry.checked, ""),)))
+    kernel = autotune.load(spec, queue)
+    assert [call(kernel, n)[1] for n in (7000, 7201)] == [5, 0]
 
 
 def test_the_most_similar_hardware_comes_first(spec, db):

@@ -68,6 +68,25 @@ def test_a_huge_power_is_infinite_and_words_are_not_numbers():
         Expr("a * 2", "a", "")({"a": "word"})
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_short_cut_for_single_numbers_changes_no_result(seed):
+    rng, taken = random.Random(seed), 0
+    texts = [random_expression(rng, 2) for _ in range(150)]
+    texts += ["W + W", "n * W", "min(W, W)", "max(n)", "1 / n", "7 // n", "7 % n", "roundup(9, n)"]
+    for text in texts:
+        often, values = Expr(text, "nW", ""), [5.0, 0.0, 1e300, math.inf, math.nan, -7.0, 0.5]
+        for n in [1.0, 2.0, 3.0, *values]:
+            results = []
+            for expression in often, Expr(text, "nW", ""):
+                try:
+                    results.append(expression({"n": n, "W": WORDS[int(n > 2) + 2 * (n < 1)]}))
+                except SpecError:
+                    results.append("refused")
+            np.testing.assert_equal(*(r if isinstance(r, str) else r + 0.0 for r in results), text)
+        taken += often._shortcut is not None
+    assert taken > 40
+
+
 WORDS = ("", "auto", "a && b", "x  y")
 
 

@@ -16,12 +16,12 @@ from autotune.tuning.ranges.spread import Spread
 from tests.support.specs import checked_entry, cli, run_json, sheet, write_spec
 
 GPU = Device(compute_units=40)
-# Each WAY drags on one side of 3000. WAY 2 never does, but drops the tail of a ragged size.
+# Each WAY drags on one side of 3000. WAY 2 never does, but is wrong where no probe looks.
 TWO_WAYS = """
     volatile float drag = i;
     int rounds = WAY == 2 ? 0 : (WAY == 0) == (n > 3000) ? 40 + 200000 / n : 0;
     for (int j = 0; j < rounds; j++) drag *= 0.5f;
-    if (i < (WAY == 2 ? n / 4 * 4 : n)) y[i] = 3 * x[i];
+    if (i < n) y[i] = 3 * x[i] + (WAY == 2 && 91000 < n && n < 99000);
 """
 
 
@@ -36,6 +36,7 @@ def test_a_range_is_served_by_the_right_config_that_is_fastest_there(tmp_path, d
     for n, way in (100, 0), (333, 0), (1001, 0), (20001, 1), (99999, 1), (100000, 1):
         tuned = autotune.lookup(spec, device, {"n": n})
         assert (tuned.match, tuned.config["WAY"]) == ("size", way), n
+    assert any("WAY=2" in note and " fails at n=9" in note for note in result["notes"])
     assert not (tmp_path / "cache" / "verdicts").exists(), "no size of it needs a check"
     (stored,) = store.read_all(db)
     assert {entry.range.get("n") for entry in stored.entries} == {None, (100, 100000)}
@@ -70,6 +71,11 @@ def test_ways_to_write_a_range(given, typed):
 def test_a_bad_range_is_named(given, why):
     with pytest.raises(SpecError, match=why):
         read_spec("gemm").ranges_from([given])
+
+
+def test_names_left_out_keep_the_spec_s_range(tmp_path):
+    spec = read_spec(write_spec(tmp_path, sizes=[{"n": "1..99", "k": "1..3"}]))
+    assert [span.typed for span in spec.ranges_from([{"k": 5}])] == [{"n": "1..99", "k": 5}]
 
 
 def test_only_tuning_takes_a_range(device):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from autotune.db import find, merge
 from autotune.db.format import Entry, Rejection, Sheet, now
@@ -32,7 +33,10 @@ _GPU_SEARCH_S, _CPU_SEARCH_S = 4.0, 8.0
 _SEARCHES_PER_NUMBER, _SURVEYED_PER_NUMBER, _SIZES_PER_NUMBER, _MAX_SIZES = 10, 24, 80, 320
 _TRIALS = 30
 """A size is searched only if so many trials fit."""
-_MAX_MEMBERS = 12
+_MAX_MEMBERS, _LATE_S = 12, 3.0
+_ROUNDS = 6
+"""How often the configs are chosen anew, as one of them has failed at some size."""
+_INTERRUPTED = "the run was interrupted; run it again to go on"
 
 
 def run_range(job: Job, span: Range) -> Iterator[Result]:
@@ -41,6 +45,9 @@ def run_range(job: Job, span: Range) -> Iterator[Result]:
         raise SpecError(f"{spec.where}: is recorded, so it can be tuned only at its own sizes")
     if spec.objective != TIME:
         raise SpecError(f"{spec.where}: a range is tuned for time; for energy, list its sizes")
+    for arg in (arg for arg in spec.args if arg.file and not arg.names.isdisjoint(span.ends)):
+        why = "fits one size alone; for a range, make it with 'inputs', or give it a 'range'"
+        raise SpecError(f"{spec.where}: {arg.name}.file: {why}")
     parts = Spread(job.planner, span).parts()
     whole = job.clock.part(job.settings.seconds or USUAL_S)
     tell = job.tell
@@ -59,6 +66,8 @@ def _run_part(job: Job, span: Range) -> Result:
     least = 2.5 * (_CPU_SEARCH_S if job.planner.device.is_cpu else _GPU_SEARCH_S)
     seconds = min(max(_MIDDLE * job.clock.left(), least), 1.5 * least)
     result = run_stages(job.within(seconds), more_to_come=True)
+    if job.clock.interrupted():
+        result.notes.append(_not_stored(span, _INTERRUPTED))
     if not result.best or result.error or job.clock.interrupted():
         return result
     prepared = prepare(job)
@@ -69,6 +78,10 @@ def _run_part(job: Job, span: Range) -> Result:
         row.trials, row.searched = {key_of(t.config): t for t in result.trials}, True
         members = Members(job, setup, survey, prepared.cleared)
         survey.known += [entry.lend for entry in members.stored.values() if entry.lend]
+
+        def stand(configs: list[Config]) -> bool:
+            return configs == _standing(survey, members)
+
         count = min(_SIZES_PER_NUMBER * len(span.ends), _MAX_SIZES)
         corners, scattered = spread.corners(), spread.scattered(count, job.settings.seed)
         few = _SURVEYED_PER_NUMBER * len(span.ends)
@@ -77,14 +90,16 @@ def _run_part(job: Job, span: Range) -> Result:
             _search(
                 job, survey, next(telling), next(telling), _SEARCHES_PER_NUMBER * len(span.ends)
             )
+        first, rest = [*scattered[:few], *corners], scattered[few:]
         with suppress(Interrupted):
-            _choose(job, survey, members, [*scattered[:few], *corners])
-        with suppress(Interrupted):
-            chosen = _standing(survey, members)
-            # The largest size is tried even late: without it, large ones are checked at run time.
-            late = job.clock.part(max(job.clock.left(), least))
-            survey.time(corners[:1], chosen, late)
-            survey.time([*scattered[:few], *corners, *scattered[few:]], chosen, job.clock)
+            for _ in range(_ROUNDS):
+                _choose(job, survey, members, first)
+                chosen = _standing(survey, members)
+                # The largest size is tried even late: else large ones are checked at run time.
+                survey.time(corners[:1], chosen, job.clock.part(max(job.clock.left(), _LATE_S)))
+                survey.time([*first, *rest], chosen, job.clock, may_go_on=partial(stand, chosen))
+                if stand(chosen):
+                    break
         return _keep(job, span, survey, members, result, time.monotonic() - began)
 
 
@@ -108,10 +123,11 @@ def _search(job: Job, survey: Survey, sizes: list[Size], corners: list[Size], mo
 def _choose(job: Job, survey: Survey, members: Members, sizes: Sequence[Size]) -> None:
     """The most useful leader is checked next. Where one fails, others of its searches move up."""
     clock = job.clock.part(_SURVEY * job.clock.left())
-    survey.time(sizes, leaders := survey.leaders(members.barred), clock)
+    leaders = _tried_where_others_fail(job, survey, members)
+    survey.time(sizes, leaders, clock)
     clock, seconds = job.clock.part(_CHECKS * job.clock.left()), 0.0
     while len(chosen := _standing(survey, members)) < _MAX_MEMBERS and not clock.interrupted():
-        now_leading = survey.leaders(members.barred)
+        now_leading = _tried_where_others_fail(job, survey, members)
         if new := [config for config in now_leading if config not in leaders]:
             survey.time(sizes, new, job.clock.part(_SURVEY * clock.left()))
         leaders, late = now_leading, clock.left() < seconds
@@ -127,9 +143,25 @@ def _choose(job: Job, survey: Survey, members: Members, sizes: Sequence[Size]) -
         seconds = max(seconds, (time.monotonic() - began) / 2)
 
 
+def _tried_where_others_fail(job: Job, survey: Survey, members: Members) -> list[Config]:
+    """The leaders, once none of them or of the members fails there."""
+    while True:
+        leaders = survey.leaders(members.barred)
+        sizes = {key_of(row.size): row.size for row, _ in survey.unsteady()}
+        configs = [*leaders, *_standing(survey, members)]
+        survey.time([*sizes.values()], configs, job.clock.part())
+        if leaders == survey.leaders(members.barred):
+            return leaders
+
+
 def _standing(survey: Survey, members: Members) -> list[Config]:
-    failed = survey.failed()
-    return [e.lend for key, e in members.entries.items() if key not in failed and e.lend]
+    out, family = survey.failed() | survey.faulty(), survey.family
+    configs = (entry.lend for entry in members.entries.values() if entry.lend)
+    return [config for config in configs if not {key_of(config), family(config)} & out]
+
+
+def _not_stored(span: Range, why: str) -> str:
+    return f"the range {show(span.typed)} is not stored, as {why}"
 
 
 def _keep(
@@ -137,6 +169,10 @@ def _keep(
 ) -> Result:
     planner, root, spec = job.planner, job.roots[0], job.planner.spec
     chosen, notes = _standing(survey, members), [*result.notes, *members.notes]
+    for row, trial in survey.unsteady()[:3]:
+        notes.append(
+            f"{show(trial.config)} fails at {show(row.size)}: {trial.message}".partition("\n")[0]
+        )
     notes += [f"not all of the range was tried: {survey.obstacle}"] * bool(survey.obstacle)
     new, entries, rule = Sheet(spec.name, planner.device), list[Entry](), Rule({}, {}, 1, 1)
     if chosen and survey.rows[1:] and not job.clock.interrupted():
@@ -149,8 +185,7 @@ def _keep(
         entries.append(entry._replace(date=now(), spec=place_of(root, spec)))
     if not entries:
         why = "no config passed the checks for it" if survey.rows[1:] else "no other size was tried"
-        why = "the run was interrupted" if job.clock.interrupted() else why
-        notes.append(f"the range {show(span.typed)} is not stored, as {why}")
+        notes.append(_not_stored(span, _INTERRUPTED if job.clock.interrupted() else why))
     before = find.own_records(planner, job.roots[:1]).entries * bool(entries)
     old = tuple(e for e in before if _lies_in(e, span) and e.spec in ("", place_of(root, spec)))
     try:

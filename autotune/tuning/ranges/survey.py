@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -32,6 +32,8 @@ _AHEAD = 3
 _CHEAP_MS, _IN_REACH = 30.0, 2.0
 """A config is timed wherever it is expected to be this quick, or this near the best."""
 _OF_OVERHEAD = 0.1
+_SETUP = 3.0
+"""The reference, and moving its arrays to a worker and the device, in times of the reference."""
 _LEAST_SIZES = 16
 _LAUNCHES = 6
 """About what a trial of a slow config takes."""
@@ -58,6 +60,7 @@ class Survey:
         self._job, self._setup, self._planner = job, setup, setup.planner
         self._rows: dict[object, Row] = {}
         self._refused: set[object] = set()
+        self.family = self._planner.family
         self.known = [default]
         """The configs that count as leaders with no search."""
         self.obstacle = ""
@@ -87,10 +90,27 @@ class Survey:
         fine = Status.CORRECT, Status.TIMEOUT
         return {key_of(trial.config) for trial in self.trials if trial.status not in fine}
 
+    def unsteady(self) -> list[tuple[Row, Trial]]:
+        """Each config that is right at some size and fails at another, at the smallest such."""
+        right, failed = {key_of(t.config) for t in self.trials if t.time_ms}, self.failed()
+        rows = sorted(self.rows, key=lambda row: -row.work)
+        found = {
+            key: (row, trial)
+            for row in rows
+            for key, trial in row.trials.items()
+            if key in right and key in failed and trial.status in (Status.WRONG, Status.CRASH)
+        }
+        return list(found.values())
+
+    def faulty(self) -> set[object]:
+        """The families of which two are unsteady: that is most likely for their params."""
+        counts = Counter(self._planner.family(trial.config) for _, trial in self.unsteady())
+        return {family for family, count in counts.items() if family and count > 1}
+
     def leaders(self, barred: set[object]) -> list[Config]:
         """Of each search, the best of a few families. `barred` has configs' keys, and families."""
         planner, found, barred = self._planner, {key_of(c): c for c in self.known}, {*barred}
-        barred |= self.failed()
+        barred |= self.failed() | self.faulty()
         for row in (row for row in self._rows.values() if row.searched):
             families: dict[object, Config] = {}
             timed = (trial.config for trial in row.trials.values() if trial.time_ms)
@@ -120,10 +140,11 @@ class Survey:
             times, reference_s = self._forecasts(size, configs)
         except SpecError:
             return math.inf
-        return reference_s + trials * _LAUNCHES * min(filter(None, times), default=0) / 1e3
+        return _SETUP * reference_s + trials * _LAUNCHES * min(filter(None, times), default=0) / 1e3
 
     def _worth_timing(self, size: Size, configs: Sequence[Config]) -> list[Config]:
         """The most promising first."""
+        configs = list({key_of(config): config for config in configs}.values())
         valid = [config for config in configs if not self._planner.broken_rule(size, config)]
         times = self._forecasts(size, valid)[0]
         limit = max(_CHEAP_MS, _IN_REACH * min(filter(None, times), default=0))
@@ -187,7 +208,13 @@ class Survey:
             search.run(parts, first, starts, end, more_to_come=True)
             self.row(size).searched = True
 
-    def time(self, sizes: Sequence[Size], configs: Sequence[Config], clock: Clock) -> None:
+    def time(
+        self,
+        sizes: Sequence[Size],
+        configs: Sequence[Config],
+        clock: Clock,
+        may_go_on: Callable[[], bool] = lambda: True,
+    ) -> None:
         """At as many of the sizes as there is time for. A few slow ones must not take it all."""
         most_s = clock.left() / min(len(sizes) or 1, _LEAST_SIZES)
         first = self._job.connections[0]
@@ -201,7 +228,7 @@ class Survey:
 
         with ThreadPoolExecutor(ahead or 1) as pool:
             for size in (size for size in sizes if key_of(size) not in self._refused):
-                if clock.left() <= 0 or clock.interrupted():
+                if clock.left() <= 0 or clock.interrupted() or not may_go_on():
                     break
                 quick = self.seconds(size, configs, 2) < min(most_s, clock.left())
                 if quick and self._worth_timing(size, configs):
