@@ -20,6 +20,7 @@ from autotune.verify.race import modest_work
 from autotune.verify.sizes import Sizes
 
 _MAX_PARTS, _MAX_CORNERS, _DRAWS, _WINDOW = 8, 16, 20, 128
+_MIDDLE_ELEMENTS = 1 << 24
 _EVENLY = 1, 0, 0.5
 """For each kind of draw, the share of numbers that are spread evenly and not by their logarithms."""
 _TELLING, _OF_TINY = 1 / 512, 0.25
@@ -53,10 +54,11 @@ class Spread:
 
     def middle(self) -> Size:
         """A typical size: a large one, as small ones say little of speed, unless it would be slow."""
-        size = None
+        size, most = None, modest_work(self._planner)
         for share in np.arange(0.8, 0, -0.05):
             size = self._valid({n: _rounded(_at(share, e)) for n, e in self._ends.items()}) or size
-            if size and self._work(size) <= 8 * modest_work(self._planner):
+            quick = size and self._work(size) <= 8 * most
+            if size and quick and self._sizes.elements(size) <= min(most / 32, _MIDDLE_ELEMENTS):
                 break
         if (size := size or next(iter(self.scattered(1, 0)), None)) is None:
             raise SpecError(
