@@ -229,13 +229,18 @@ class Server:
         outside = self._profile.compiles_each_group and not plan.steps[1:]
         warm = outside or plan.local_sizes in build.warm
         bench.reset(runner, request.poison)
+        began = time.perf_counter()
         events = self._first_launch(runner, partial(bench.inspect, runner, not request.outputs))
+        waited_ms = (time.perf_counter() - began) * 1e3
         if request.outputs:
             self._blobs = [array.read() for array in runner.arrays if array.slot.role in OUTPUTS]
-        time_ms, shares = None, list[float]()
+        time_ms: float | None = None
+        shares = list[float]()
         if request.timed:
-            cold = self._stopwatch.span_ms(events) if self._stopwatch.honest else 0.0
-            time_ms = self._time(runner, cold * warm, cold, request.anchor)
+            watch = self._stopwatch
+            cold = watch.span_ms(events) if watch.honest else 0.0
+            time_ms = watch.long_span_ms(events, waited_ms) if warm and not request.anchor else 0.0
+            time_ms = time_ms or self._time(runner, cold * warm, cold, request.anchor)
             shares = self._stopwatch.stage_shares(runner) if plan.steps[1:] else []
         spills = [build.resources(kernel).spill_bytes for kernel in plan.kernels]
         spilled = None if None in spills else sum(filter(None, spills))

@@ -200,7 +200,7 @@ class Chooser:
         return bool(verdict and name in verdict.scalars)
 
     def _ask(self, offer: Offer, size: Size, sanitize: bool = False, **aim: Any) -> Verdict | None:
-        from autotune.verify.recheck import Question, UncheckedError, recheck
+        from autotune.verify.recheck import Question, UncheckedError, recheck, topic
 
         planner, config = self._planner, offer.config
         patient = offer.trust == Trust.SUSPECT or "values" in aim
@@ -211,12 +211,15 @@ class Chooser:
             planner = Planner(planner.spec._replace(reference=None), planner.device)
         sanitize = sanitize or not (offer.entry and offer.entry.checked)
         question = Question(size, config, offer.cleared, sanitize, patient=patient, **aim)
+        # These come up again at each new size, and to find a kept verdict takes longer than the call.
+        key = repr(topic(planner, question)) if question.race or question.lend else None
         try:
-            verdict = recheck(planner, question, self._connection)
+            verdict = self._offers.verdicts.get(key) or recheck(planner, question, self._connection)
         except UncheckedError as problem:
             self._fault, self._obstacle = f"it cannot be checked: {problem}", problem
             find.warn_once(f"{planner.spec.name}: cannot check {show(config)} here: {problem}")
             return None
+        self._offers.verdicts |= {key: verdict} if key else {}
         if verdict.fault:
             self._fault = verdict.fault
             self._seen_wrong |= "values" not in aim

@@ -8,7 +8,7 @@ from enum import IntEnum, auto
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autotune.db import find
 from autotune.db.format import Coverage, Entry, Sheet, order_of
@@ -72,6 +72,8 @@ class Offers:
         self.own = find.own_records(planner, self._roots)
         self._owned = {*map(id, self.own.entries)}
         self._loans: dict[tuple[int, str], list[Offer]] = {}
+        self.verdicts: dict[object, Any] = {}
+        """For `Chooser`, which lasts for one size only."""
         self._distances: dict[int, find.Distances] = {}
 
     def _stamp(self) -> list[object]:

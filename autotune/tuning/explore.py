@@ -163,8 +163,8 @@ class Exploration:
         """The limit on the evaluator's clock."""
         connection, settings = self._connections[0], self._settings
         if end is not None:
-            # The final launches the baseline three times at least.
-            return self._evaluator.elapsed() + end - time.monotonic() - 3 * self._launch_s
+            # The final launches the baseline three times at least, unless that is far behind.
+            return self._evaluator.elapsed() + end - time.monotonic() - self._launch_s
         if settings.trials or settings.strategy == "exhaustive":
             return None
         needed = min(max(50 * self._launch_s, 40 * self._build_s / connection.builders), _MOST_S)

@@ -58,6 +58,8 @@ class Job:
     clock: Clock
     tell: Callable[[str, Sequence[Trial], float | None, float], None]
     """Told its step, its trials so far, the best time, and about the seconds left, or infinity."""
+    in_range: bool = False
+    """Then more searches follow, and the range's own sizes take the place of large probes."""
 
     def within(self, seconds: float) -> Job:
         """The same with this much time, from now."""
@@ -80,16 +82,16 @@ class Prepared(NamedTuple):
     metered: Metered | None = None
 
 
-def run_stages(job: Job, more_to_come: bool = False) -> Result:
+def run_stages(job: Job) -> Result:
     """Ctrl-C ends the search. The best so far still gets its final and its checks."""
     began, before = time.monotonic(), find.own_records(job.planner, job.roots[:1])
     job.begin()
     with open_setup(job.connections[0], job.planner, job.clock) as setup:
         prepared = prepare(job)
-        result, found = attempt(job, prepared, setup, more_to_come)
+        result, found = attempt(job, prepared, setup)
         if not found.winner and found.cleared != prepared.cleared:
             prepared = prepared._replace(cleared=found.cleared)
-            result, found = attempt(job, prepared, setup, more_to_come)
+            result, found = attempt(job, prepared, setup)
     result = keep(result, prepared.planner, job.roots[0], found, before)
     return replace(
         result, seconds=time.monotonic() - began, heat=job.connections[0].heat_since(began)
@@ -139,9 +141,7 @@ def parts_of(planner: Planner, size: Size, default: Config, settings: Settings) 
     return split(planner, size, default, macros, settings.seed)
 
 
-def attempt(
-    job: Job, prepared: Prepared, setup: Setup, more_to_come: bool = False
-) -> tuple[Result, Found]:
+def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
     """Search, choose a winner, and choose what to lend."""
     planner, settings, clock = prepared.planner.clearing(prepared.cleared), job.settings, job.clock
     _, parts, default, stored, cleared, metered = prepared
@@ -156,7 +156,7 @@ def attempt(
         if settings.seconds:
             final_s = min(_FINAL_S, 0.1 * settings.seconds)
             after = min(final_s + metering_s + _CHECKS_S + problem.seconds, 0.5 * settings.seconds)
-            end = time.monotonic() + clock.left() - after
+            end = time.monotonic() + min(clock.left(), settings.seconds) - after
 
         def tell(trials: Sequence[Trial], best_ms: float | None, left: float) -> None:
             job.tell("searching", trials, best_ms, min(left + metering_s + _CHECKS_S, clock.left()))
@@ -164,7 +164,7 @@ def attempt(
         search = Exploration(problem, job.connections, journal, settings, tell)
         first = [default] if stored is None else [default, stored]
         starts = find.warm_starts(planner, job.size, job.roots)
-        stopped = search.run(parts, first, starts, end, more_to_come)
+        stopped = search.run(parts, first, starts, end, job.in_range)
 
         job.tell(
             "final" + " by energy" * bool(metered),
@@ -216,7 +216,8 @@ def pose(job: Job, setup: Setup, default: Config) -> Iterator[Examiner]:
             background.submit(job.sanitizer.is_there)
             get = background.submit(fresh).result
         try:
-            yield stack.enter_context(closing(Examiner(problem, job.sanitizer, get)))
+            examiner = Examiner(problem, job.sanitizer, get, climbs=not job.in_range)
+            yield stack.enter_context(closing(examiner))
         finally:
             ended.set()
 

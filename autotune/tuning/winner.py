@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from autotune.backend.connection import Pool
 from autotune.errors import DeviceError
 from autotune.model.failure import Failure
-from autotune.model.measurement import Outcome
+from autotune.model.measurement import Outcome, Ratio
 from autotune.model.trial import Config, Trial, key_of
 from autotune.spec.model import ENERGY
 from autotune.tuning import energy
@@ -23,6 +24,8 @@ from autotune.verify.problem import Problem
 
 _FINALISTS = 10
 _IN_REACH = 1.6
+_FAR_BEHIND = 10.0
+"""Under a time limit, a slow baseline that is this many times behind is not timed again."""
 _CHANCES = 40
 _FINALS = 4
 """How often a final is held while it fails and no config can be shown to be the cause."""
@@ -117,21 +120,21 @@ def _final(
     if families.faulty:  # faults are about, so look before timing
         examine(leaders[0])
     holder = stored if stored in eligible else None
-    ranked, outcome = _time(families.problem, leaders, baseline, holder, budget_s * 500)
     problem, used = families.problem, None
+    baseline_ms = next(trial.time_ms or 0 for trial in field if trial.config == baseline)
+    too_dear = problem.setup.clock.left() < math.inf and 3 * baseline_ms > 1e3 * budget_s
+    if too_dear and baseline_ms > _FAR_BEHIND * (by_time[0].time_ms or 0):
+        holder = None if holder == baseline else holder
+        ranked, outcome = _time(problem, leaders, holder or leaders[0], holder, budget_s * 500)
+        gain = baseline_ms / outcome.time_ms  # its trial stands, though the clock may have halved
+        outcome = replace(outcome, baseline_ms=baseline_ms, ratio=Ratio(gain, gain / 2, gain * 2))
+    else:
+        ranked, outcome = _time(problem, leaders, baseline, holder, budget_s * 500)
     if problem.planner.spec.objective == ENERGY and not problem.setup.clock.interrupted():
-        field = [trial for trial in by_time if trial.config == outcome.config] + by_time
-        holder, leaders = holder or outcome.config, energy.varied(problem, field)
-        try:
-            ranked, used = energy.thriftiest(
-                timer_for(problem, by_energy=True), leaders, baseline, holder
-            )
+        leaders = energy.varied(problem, [t for t in field if t.config == outcome.config] + by_time)
+        ranked, used = _by_energy(problem, leaders, baseline, holder or outcome.config)
+        if used.config != outcome.config:
             outcome = compare(timer_for(problem), used.config, baseline, budget_s * 100)
-        except Failure as failure:
-            _blame(problem.rounds, [*leaders, baseline, holder])
-            raise DeviceError(
-                f"{problem.planner.spec.where}: a sustained run failed: {failure}"
-            ) from None
     rest = (config for config in eligible if config not in ranked)
     others = [config for config in (*ranked, *rest) if config != outcome.config]
     return Winner(outcome, baseline, examine(outcome.config), [outcome.config, *others], used)
@@ -157,6 +160,17 @@ def _time(
         f"{problem.planner.spec.where}: the final failed {_FINALS} times, though no config "
         f"fails alone ({last}); run it again when the device is steadier"
     )
+
+
+def _by_energy(
+    problem: Problem, leaders: list[Config], baseline: Config, holder: Config
+) -> tuple[list[Config], Outcome]:
+    try:
+        return energy.thriftiest(timer_for(problem, by_energy=True), leaders, baseline, holder)
+    except Failure as failure:
+        _blame(problem.rounds, [*leaders, baseline, holder])
+        why = f"a sustained run failed ({failure}); run it again when the device is steadier"
+        raise DeviceError(f"{problem.planner.spec.where}: {why}") from None
 
 
 def _blame(rounds: Rounds, configs: list[Config]) -> None:

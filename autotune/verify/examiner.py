@@ -47,16 +47,17 @@ class Findings:
 
 
 class Examiner:
-    """`fresh` gives the same problem with other inputs."""
+    """`fresh` gives the same problem with other inputs. `climbs` is for its `Prober`."""
 
     def __init__(
         self,
         problem: Problem,
         sanitizer: Sanitizer | None,
         fresh: Callable[[], Problem] | None = None,
+        climbs: bool = True,
     ) -> None:
         self.problem, self._sanitizer, self._fresh = problem, sanitizer, fresh
-        self._setup = problem.setup
+        self._setup, self._climbs = problem.setup, climbs
         self._findings: dict[object, Findings] = {}
         self._smaller: dict[object, Problem | None] = {}
         self.stress = Stress()
@@ -66,7 +67,7 @@ class Examiner:
     @cached_property
     def prober(self) -> Prober:
         expired = self._setup.clock.allow(*_PROBING_S)
-        return Prober(self._setup, self.problem.size, expired, self.stress)
+        return Prober(self._setup, self.problem.size, expired, self.stress, self._climbs)
 
     def examine(self, config: Config, baseline: Config) -> Findings:
         """Raises `Failure`. Wider data counts only where `baseline` is right on it."""

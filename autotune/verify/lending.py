@@ -55,13 +55,22 @@ class _Passed:
 
 
 class Prober:
-    """Once `expired`, it tries no more, and claims only what it has seen."""
+    """Once `expired`, it tries no more, and claims only what it has seen.
+
+    Unless it `climbs`, it tries no size that is large in all of its numbers.
+    """
 
     def __init__(
-        self, setup: Setup, size: Size, expired: Expired, stress: Stress | None = None
+        self,
+        setup: Setup,
+        size: Size,
+        expired: Expired,
+        stress: Stress | None = None,
+        climbs: bool = True,
     ) -> None:
         self._setup, self._size, self.expired = setup, size, expired
         self._stress, self._cancel = stress or Stress(), partial(setup.connection.cancel, Pool.RUN)
+        self._climbs = climbs
         self._problems: dict[object, Problem | None] = {}
         self._covered: dict[object, Coverage | WrongAt] = {}
         self.obstacle = ""
@@ -84,12 +93,14 @@ class Prober:
             if not sizes.numbers or not self._problem(around, config):
                 return None
             self._try_all(config, [around], passed, refusals_count=True)
-            strands = [partial(self._remainders, sizes, config, around, free, passed)]
+            strands: list[Callable[[], object]] = []
+            strands.append(partial(self._remainders, sizes, config, around, free, passed))
             near = (around | {n: value} for n in compiled for value in sizes.neighbours(n, around))
             for some in sizes.corners(around, free), near:
                 strands.append(partial(self._try_all, config, some, passed))
             strands += [partial(self._along, sizes, config, around, n, free, passed) for n in free]
-            self._run([*strands, partial(self._climb, config, sizes.larger(free), passed)])
+            strands += [partial(self._climb, config, sizes.larger(free), passed)] * self._climbs
+            self._run(strands)
             if passed.complete:
                 self._covered[key] = known = self._summary(config, passed, compiled)
         except Interrupted:

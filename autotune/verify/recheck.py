@@ -81,6 +81,14 @@ _verdicts: dict[str, Verdict] = {}
 _idle: dict[str, tuple[Setup, ExitStack, threading.Timer]] = {}
 
 
+def topic(planner: Planner, question: Question) -> tuple[object, ...]:
+    """The same for the questions, of one spec on one device, that have one answer."""
+    about: object = key_of(question.size), key_of(question.config)
+    if question.race and not question.race.exact:
+        about = magnitude(planner, question.size, question.race.rivals[0])
+    return about, *question[2:-1]
+
+
 def recheck(planner: Planner, question: Question, connection: Connection | None) -> Verdict:
     """The verdict is kept in the cache, for as long as all that it depends on stays the same."""
     spec, device = planner.spec, planner.device
@@ -88,10 +96,7 @@ def recheck(planner: Planner, question: Question, connection: Connection | None)
     def key(*facts: object) -> str:
         return digest((device.hardware, device.driver, spec.version, criteria_of(spec), facts))
 
-    about: object = key_of(question.size), key_of(question.config)
-    if question.race and not question.race.exact:
-        about = magnitude(planner, question.size, question.race.rivals[0])
-    asked = about, *question[2:-1]
+    asked = topic(planner, question)
     if known := _remembered(key(asked)):
         return known
     try:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import autotune
+from autotune import paths
 from autotune.db import merge, store
 from autotune.db.format import Coverage
 from autotune.errors import DatabaseError, SpecError
@@ -96,6 +97,15 @@ def test_the_sizes_of_a_range_are_valid_and_reach_its_ends(tmp_path, seed):
     for size in sizes:
         assert eval(rule, {}, size) and all(a <= size[n] <= b for n, (a, b) in ends.items())
     assert max(size["n"] for size in sizes) > ends["n"][1] - 64
+
+
+@pytest.mark.parametrize("name", paths.bundled_specs())
+def test_every_bundled_kernel_takes_a_range(name):
+    spec = read_spec(name)
+    (span,) = spec.ranges_from([{n: f"1..{spec.sizes[0][n]}" for n in spec.size_names}])
+    for part in Spread(planner := Planner(spec, GPU), span).parts():
+        size = Spread(planner, part).middle()
+        assert not planner.broken_rule(size, {}) and size != part.low
 
 
 def test_each_value_of_a_compiled_number_is_a_range_of_its_own():

@@ -35,8 +35,8 @@ PLACES = {
 
 @pytest.fixture
 def job(tmp_path, db):
-    def make(fault=lambda *_: None):
-        spec = read_spec(write_spec(tmp_path, params={"MS": [9, 5, 1]}, local=[32]))
+    def make(fault=lambda *_: None, times=(9, 5, 1)):
+        spec = read_spec(write_spec(tmp_path, params={"MS": [*times]}, local=[32]))
         connection, settings = FakeConnection(fault), Settings("exhaustive")
         planner = Planner(spec, connection.device)
         return Job(planner, {"n": 640}, [connection], [db], settings, CLEAN, Clock(), print)
@@ -62,6 +62,20 @@ def test_a_second_job_is_prepared_with_the_first_one_s_winner(job, db):
     (entry,) = store.read_all(db)[0].entries
     assert (result.speedup, entry.config, entry.lend) == (9, {"MS": 1}, {"MS": 1})
     assert prepare(job()).stored == {"MS": 1}
+
+
+@pytest.mark.parametrize(("seconds", "interval"), [(None, (2000, 2000)), (12, (1000, 4000))])
+def test_a_slow_baseline_leaves_a_time_limit_to_the_search(job, seconds, interval):
+    timed = []
+
+    def note(request, options, pool):
+        timed.extend([options["MS"]] * isinstance(request, p.Rounds))
+
+    made = job(note, [2000, 5, 1])
+    result = run_stages(made.within(seconds) if seconds else made)
+    assert (result.best.config, result.speedup) == ({"MS": 1}, 2000)
+    assert result.interval == pytest.approx(interval)
+    assert ("2000" in timed) == (not seconds)
 
 
 @pytest.mark.parametrize("place", PLACES)

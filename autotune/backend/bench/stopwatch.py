@@ -17,7 +17,7 @@ from autotune.model.device import Kind
 Launches = list[list[Handle]]
 MAX_BATCH, _MAX_SPANS = 256, 9
 _CALIBRATION_MS = 10.0
-_HOST_BATCH_MS = 2.0
+_HOST_BATCH_MS, _LONG_MS = 2.0, 1000.0
 _CACHE_MATTERS_MS = 20.0
 
 
@@ -58,6 +58,13 @@ class Stopwatch:
         """From the start of the first of these launches to the end of the last, by the device."""
         first = self._driver.stamps(events[0])
         return ((self._driver.stamps(events[-1]) if events[1:] else first)[3] - first[2]) / 1e6
+
+    def long_span_ms(self, events: list[Handle], waited_ms: float) -> float:
+        """Of a launch so long that it needs no second one, if the host's clock agrees; or else 0."""
+        with suppress(DriverError):
+            if waited_ms > _LONG_MS and 0.7 < (span := self.span_ms(events)) / waited_ms <= 1:
+                return span
+        return 0.0
 
     def stage_shares(self, runner: Runner) -> list[float]:
         """The part of a pipeline's time that each of the spec's steps takes."""

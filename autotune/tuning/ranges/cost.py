@@ -29,6 +29,8 @@ _MAX_NUMBERS = 4
 """Of the size, in one term."""
 _LEAST_GAIN, _NOISE = 0.08, 0.01
 """A term must take this share off the squared error, and errors below the noise are left alone."""
+_LEAST_STEP = 1.0
+"""In the logarithm of the time. Smaller ones may be noise."""
 _SHORTLIST = 12
 _RESIDENT = 1, 2, 4, 16
 """How many work groups a compute unit may run at once."""
@@ -143,10 +145,11 @@ def fit_cost(
     for _ in range(2 * _MAX_TERMS):
         if len(chosen) >= min(_MAX_TERMS, max(2, len(sizes) // _SIZES_PER_TERM)):
             break
-        variants = ((*term, c) for c in conditions for term in chosen if c not in term)
+        basis = list(map(column, chosen))
+        steps = [*_steps(scope, np.log(np.maximum(gains @ basis / weights, 1e-9)))]
+        variants = ((*term, c) for c in (*conditions, *steps) for term in chosen if c not in term)
         # A term that counts at only a few sizes would explain their noise.
         terms = [*plain, *(t for t in variants if np.count_nonzero(column(t)) >= _SIZES_PER_TERM)]
-        basis = list(map(column, chosen))
         tried = []
         for term in _shortlist(terms, np.array(list(map(column, terms))), basis, weights):
             some, rest = _solve([*basis, column(term)], weights)
@@ -158,6 +161,18 @@ def fit_cost(
             break
         error, _, chosen, gains = best
     return _spelled(chosen, gains)
+
+
+def _steps(numbers: Mapping[str, Doubles], errors: Doubles) -> Iterator[str]:
+    """For each number, the value at which the errors jump the most: a kernel may change its way there."""
+    for name, values in numbers.items():
+        order, counts = values.argsort(), np.arange(1, len(values))
+        below = np.cumsum(errors[order] - errors.mean())[:-1]
+        jumps = below**2 / counts / counts[::-1] * (np.diff(values[order]) > 0)
+        at = int(jumps.argmax()) if jumps.any() else 0
+        if jumps.any() and abs(below[at] / counts[at] + below[at] / counts[-1 - at]) > _LEAST_STEP:
+            limit = int(values[order][at : at + 2].mean())
+            yield from (f"({name} > {limit})", f"({name} <= {limit})")
 
 
 def _shortlist(

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from autotune.db import find, merge
 from autotune.db.format import Entry, Rejection, Sheet, now
@@ -26,14 +25,16 @@ from autotune.tuning.result import Choice, Ranged, Result
 from autotune.verify.setup import open_setup
 
 USUAL_S = 170.0
-_MIDDLE, _SEARCHES, _SURVEY, _CHECKS = 0.2, 0.45, 0.35, 0.65
+_MIDDLE, _SEARCHES, _SURVEY, _CHECKS = 0.12, 0.42, 0.35, 0.55
 """Each stage's share of the time that is left when it starts. The last timings get the rest."""
 _GPU_SEARCH_S, _CPU_SEARCH_S = 4.0, 8.0
 """The least that a search is worth."""
 _SEARCHES_PER_NUMBER, _SURVEYED_PER_NUMBER, _SIZES_PER_NUMBER, _MAX_SIZES = 10, 24, 80, 320
 _TRIALS = 30
 """A size is searched only if so many trials fit."""
-_MAX_MEMBERS, _LATE_S = 12, 3.0
+_MAX_MEMBERS = 12
+_LATE = 0.15
+"""The share of the time by which the largest size may overrun it."""
 _ROUNDS = 6
 """How often the configs are chosen anew, as one of them has failed at some size."""
 _INTERRUPTED = "the run was interrupted; run it again to go on"
@@ -63,58 +64,51 @@ def _run_part(job: Job, span: Range) -> Result:
     if not span.ends:
         return run_stages(job)
     # A job of the usual kind shows what is wrong with a spec, and leaves an entry come what may.
-    least = 2.5 * (_CPU_SEARCH_S if job.planner.device.is_cpu else _GPU_SEARCH_S)
-    seconds = min(max(_MIDDLE * job.clock.left(), least), 1.5 * least)
-    result = run_stages(job.within(seconds), more_to_come=True)
+    least, late_s = _least_search_s(job), _LATE * job.clock.left()
+    seconds = min(max(_MIDDLE * job.clock.left(), 1.5 * least), 3 * least)
+    result = run_stages(replace(job.within(seconds), clock=job.clock, in_range=True))
     if job.clock.interrupted():
         result.notes.append(_not_stored(span, _INTERRUPTED))
     if not result.best or result.error or job.clock.interrupted():
         return result
     prepared = prepare(job)
-    job = replace(job, planner=prepared.planner)
+    job = replace(job, planner=prepared.planner, in_range=True)
     with open_setup(job.connections[0], job.planner.clearing(prepared.cleared), job.clock) as setup:
         survey = Survey(job, setup, prepared.default, result.overhead_ms or 0.0)
         row = survey.row(job.size)
         row.trials, row.searched = {key_of(t.config): t for t in result.trials}, True
         members = Members(job, setup, survey, prepared.cleared)
         survey.known += [entry.lend for entry in members.stored.values() if entry.lend]
-
-        def stand(configs: list[Config]) -> bool:
-            return configs == _standing(survey, members)
-
-        count = min(_SIZES_PER_NUMBER * len(span.ends), _MAX_SIZES)
+        count, numbers = min(_SIZES_PER_NUMBER * len(span.ends), _MAX_SIZES), len(span.ends)
         corners, scattered = spread.corners(), spread.scattered(count, job.settings.seed)
-        few = _SURVEYED_PER_NUMBER * len(span.ends)
+        few = scattered[: _SURVEYED_PER_NUMBER * numbers]
+        inner, outer = (list(filter(spread.is_telling, some)) for some in (few, corners))
         with suppress(Interrupted):
-            telling = (list(filter(spread.is_telling, some)) for some in (scattered[:few], corners))
-            _search(
-                job, survey, next(telling), next(telling), _SEARCHES_PER_NUMBER * len(span.ends)
-            )
-        first, rest = [*scattered[:few], *corners], scattered[few:]
+            _search(job, survey, inner, outer, _SEARCHES_PER_NUMBER * numbers)
         with suppress(Interrupted):
             for _ in range(_ROUNDS):
-                _choose(job, survey, members, first)
-                chosen = _standing(survey, members)
-                # The largest size is tried even late: else large ones are checked at run time.
-                survey.time(corners[:1], chosen, job.clock.part(max(job.clock.left(), _LATE_S)))
-                survey.time([*first, *rest], chosen, job.clock, may_go_on=partial(stand, chosen))
-                if stand(chosen):
+                _choose(job, survey, members, [*few, *corners])
+                sizes = [*corners[:1], *few, *corners[1:], *scattered[len(few) :]]
+                if _time_chosen(job, survey, members, sizes, late_s):
                     break
         return _keep(job, span, survey, members, result, time.monotonic() - began)
+
+
+def _least_search_s(job: Job) -> float:
+    return _CPU_SEARCH_S if job.planner.device.is_cpu else _GPU_SEARCH_S
 
 
 def _search(job: Job, survey: Survey, sizes: list[Size], corners: list[Size], most: int) -> None:
     """At the scattered sizes in order, and every third time at the farthest from all so far."""
     clock = job.clock.part(_SEARCHES * job.clock.left())
-    least = _CPU_SEARCH_S if job.planner.device.is_cpu else _GPU_SEARCH_S
-    searched = [job.size]
+    least, searched = _least_search_s(job), [job.size]
     for turn in range(most):
         if clock.left() < least / 2 or clock.interrupted():
             return
         share = clock.left() / min(most - turn, max(1, clock.left() // least))
         leaders = survey.leaders(set())
         some = (size for size in sizes + corners * (turn % 3 == 2) if size not in searched)
-        if not (open_ := [s for s in some if survey.seconds(s, leaders, _TRIALS) < share]):
+        if not (open_ := [s for s in some if survey.search_seconds(s, leaders, _TRIALS) < share]):
             return
         searched.append(farthest(open_, searched) if turn % 3 == 2 else open_[0])
         survey.search(searched[-1], leaders, time.monotonic() + share)
@@ -141,6 +135,32 @@ def _choose(job: Job, survey: Survey, members: Members, sizes: Sequence[Size]) -
         began = time.monotonic()
         members.admit(free[at - len(chosen)], chosen)
         seconds = max(seconds, (time.monotonic() - began) / 2)
+
+
+def _time_chosen(
+    job: Job, survey: Survey, members: Members, sizes: Sequence[Size], late_s: float
+) -> bool:
+    """Says whether they all still stand. The first size is the largest, and comes last.
+
+    It may run late, as without it each large size would be checked at run time.
+    """
+    chosen, left = _standing(survey, members), job.clock.left()
+
+    def all_stand() -> bool:
+        return chosen == _standing(survey, members)
+
+    largest_s = sum(survey.timing_seconds(size, chosen) for size in sizes[:1])
+    affordable = largest_s < max(left, late_s)
+    survey.time(
+        sizes[1:], chosen, job.clock.part(left - min(largest_s, left / 2) * affordable), all_stand
+    )
+    survey.time(
+        sizes[:affordable],
+        chosen,
+        job.clock.part(max(job.clock.left(), late_s, 2 * largest_s)),
+        all_stand,
+    )
+    return all_stand()
 
 
 def _tried_where_others_fail(job: Job, survey: Survey, members: Members) -> list[Config]:

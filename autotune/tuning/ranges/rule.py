@@ -21,7 +21,7 @@ _UNSERVED = 8.0
 """How many times the best a size is taken to cost where none of the chosen has a time."""
 _WORST, _LEAST_GAIN = 0.1, 0.004
 """What the worst size counts beside the mean, and the least that another config must gain."""
-_CONTENDER = 1.5
+_CONTENDER, _SLOW, _FITS = 1.5, 8.0, 3
 
 
 class Rule(NamedTuple):
@@ -72,9 +72,15 @@ def fit_rule(
         known = np.flatnonzero(np.isfinite(times[:, at]))
         own, where = times[known, at], [sizes[row] for row in known]
         weights = np.minimum(1, np.sqrt(_CONTENDER * best[known] / own))
-        costs[at] = fit_cost(planner, span, configs[at], where, own, weights)
+        for _ in range(_FITS):
+            costs[at] = fit_cost(planner, span, configs[at], where, own, weights)
+            forecast = Expr(costs[at], scope, planner.spec.where)(scope) * np.ones(len(sizes))
+            # A forecast far too low has a small relative error, and yet gets a slow config chosen.
+            lures = (forecast[known] < _SLOW / 2 * best[known]) & (own > _SLOW * best[known])
+            if not lures.any():
+                break
+            weights[lures] = np.maximum(2 * weights[lures], 2)
         valid = [not planner.broken_rule(size, configs[at]) for size in sizes]
-        forecast = Expr(costs[at], scope, planner.spec.where)(scope)
         forecasts[:, at] = np.where(valid, forecast, np.inf)
 
     def picks(some: Sequence[int]) -> NDArray[np.intp]:

@@ -36,7 +36,8 @@ class Spread:
     def __init__(self, planner: Planner, span: Range) -> None:
         self._planner, self.span, self._ends = planner, span, span.ends
         self._defaults = list(planner.defaults())
-        self._sizes = Sizes(planner, span.high, self._defaults[0])
+        valid = (config for config in self._defaults if not planner.broken_rule(span.high, config))
+        self._sizes = Sizes(planner, span.high, next(valid, self._defaults[-1]))
 
     def parts(self) -> list[Range]:
         """Each of the few values of a number that is compiled in is a kernel of its own."""
@@ -58,7 +59,7 @@ class Spread:
         for share in np.arange(0.8, 0, -0.05):
             size = self._valid({n: _rounded(_at(share, e)) for n, e in self._ends.items()}) or size
             quick = size and self._work(size) <= 8 * most
-            if size and quick and self._sizes.elements(size) <= min(most / 32, _MIDDLE_ELEMENTS):
+            if size and quick and elements(self._planner, size) <= min(most / 32, _MIDDLE_ELEMENTS):
                 break
         if (size := size or next(iter(self.scattered(1, 0)), None)) is None:
             raise SpecError(
@@ -150,6 +151,11 @@ def _distinct(sizes: Iterator[Size | None], count: int) -> list[Size]:
         if len(found) == count:
             break
     return list(found.values())
+
+
+def elements(planner: Planner, size: Size) -> float:
+    """Of the largest array."""
+    return Sizes(planner, size, default_config(planner, size)).elements(size)
 
 
 def gap(one: Size, other: Size) -> float:

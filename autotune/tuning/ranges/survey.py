@@ -6,9 +6,10 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -22,8 +23,9 @@ from autotune.tuning.explore import Exploration
 from autotune.tuning.job import Job, parts_of
 from autotune.tuning.journal import Journal, journal_path
 from autotune.tuning.ranges.cost import Doubles
-from autotune.tuning.ranges.spread import gap
+from autotune.tuning.ranges.spread import elements, gap
 from autotune.verify.child import Unusual
+from autotune.verify.functions import TooSlowError
 from autotune.verify.problem import Problem, make_problem
 from autotune.verify.sample import Data
 from autotune.verify.setup import Setup
@@ -31,10 +33,11 @@ from autotune.verify.setup import Setup
 _AHEAD = 3
 _CHEAP_MS, _IN_REACH = 30.0, 2.0
 """A config is timed wherever it is expected to be this quick, or this near the best."""
-_OF_OVERHEAD = 0.1
+_OF_OVERHEAD, _LAUNCH_MS = 0.1, 0.01
+_ELEMENT_S = 2e-8
+"""About the least that it takes to draw an element and its reference."""
 _SETUP = 3.0
 """The reference, and moving its arrays to a worker and the device, in times of the reference."""
-_LEAST_SIZES = 16
 _LAUNCHES = 6
 """About what a trial of a slow config takes."""
 _LEADERS, _WARM_STARTS = 2, 5
@@ -56,7 +59,7 @@ class Row:
 class Survey:
     def __init__(self, job: Job, setup: Setup, default: Config, overhead_ms: float) -> None:
         # No caller sees a difference that is lost in the cost of launching, even of many in a row.
-        self._launch_ms = _OF_OVERHEAD * overhead_ms
+        self._launch_ms = min(_OF_OVERHEAD * overhead_ms, _LAUNCH_MS)
         self._job, self._setup, self._planner = job, setup, setup.planner
         self._rows: dict[object, Row] = {}
         self._refused: set[object] = set()
@@ -123,24 +126,38 @@ class Survey:
         return [c for key, c in found.items() if not {key, planner.family(c)} & barred]
 
     def _forecasts(self, size: Size, configs: Sequence[Config]) -> tuple[list[float], float]:
-        """Each config's milliseconds and the reference's seconds, from the nearest sizes."""
+        """Each config's milliseconds and the seconds to set up, from the nearest sizes."""
         work, near = self.work(size), sorted(self.rows, key=lambda row: gap(size, row.size))
 
         def scaled(values: Iterable[tuple[float, Row]]) -> float:
-            known = (v * max(work / row.work, 1) for v, row in values if 0 < v < math.inf)
+            known = [
+                (value * work / row.work, row.work) for value, row in values if 0 < value < math.inf
+            ]
             # A small size's time is mostly overhead, which does not grow.
-            return min((v for v, _ in zip(known, range(3), strict=False)), default=0.0)
+            largest = max(known, key=itemgetter(1), default=(0.0, 0.0))
+            return min(value for value, _ in (*known[:3], largest))
 
         times = [scaled((row.time_of(config), row) for row in near) for config in configs]
-        return times, scaled((row.reference_s, row) for row in near)
+        reference_s = scaled((row.reference_s, row) for row in near)
+        return times, _SETUP * max(reference_s, _ELEMENT_S * elements(self._planner, size))
 
-    def seconds(self, size: Size, configs: Sequence[Config], trials: int) -> float:
-        """About what so many trials would take there, if each is as fast as the best of these."""
-        try:
-            times, reference_s = self._forecasts(size, configs)
-        except SpecError:
-            return math.inf
-        return _SETUP * reference_s + trials * _LAUNCHES * min(filter(None, times), default=0) / 1e3
+    def search_seconds(self, size: Size, leaders: Sequence[Config], trials: int) -> float:
+        """About what so many trials would take there, each as fast as the best leader.
+
+        Setting up counts thrice, as a smaller size would show as much.
+        """
+        with suppress(SpecError):
+            times, setup_s = self._forecasts(size, leaders)
+            return 3 * setup_s + trials * _LAUNCHES * min(filter(None, times), default=0) / 1e3
+        return math.inf
+
+    def timing_seconds(self, size: Size, configs: Sequence[Config]) -> float:
+        """Infinite if there is nothing to time."""
+        with suppress(SpecError):
+            if worth := self._worth_timing(size, configs):
+                times, setup_s = self._forecasts(size, worth)
+                return setup_s + _LAUNCHES * sum(times) / 1e3
+        return math.inf
 
     def _worth_timing(self, size: Size, configs: Sequence[Config]) -> list[Config]:
         """The most promising first."""
@@ -152,11 +169,13 @@ class Survey:
         order = sorted(range(len(valid)), key=lambda at: times[at] or math.inf)
         return [valid[at] for at in order if times[at] <= limit and key_of(valid[at]) not in known]
 
-    def _problem(self, size: Size) -> Problem | None:
+    def _problem(self, size: Size, clock: Clock) -> Problem | None:
         try:
-            default, expired = default_config(self._planner, size), self._setup.clock.allow(2.0)
+            default, expired = default_config(self._planner, size), clock.allow(2.0)
             data = Data(self._job.settings.seed, Unusual.SIZE if self._is_small(size) else None)
             return make_problem(self._setup, size, default, data, expired, resident=True)
+        except TooSlowError:
+            return None
         except SpecError as error:
             self.obstacle = self.obstacle or f"at {show(size)}, {error}"
             self._refused.add(key_of(size))
@@ -192,7 +211,7 @@ class Survey:
     def search(self, size: Size, leaders: Sequence[Config], end: float) -> None:
         """Until `end` on the monotonic clock, from the best of the leaders there."""
         job, planner = self._job, self._planner
-        if not (problem := self._problem(size)):
+        if not (problem := self._problem(size, job.clock)):
             return
         with self._exploring(problem, f"searching at {show(size)}") as search:
             # To wait for a leader's build here would leave the other builders idle.
@@ -215,14 +234,14 @@ class Survey:
         clock: Clock,
         may_go_on: Callable[[], bool] = lambda: True,
     ) -> None:
-        """At as many of the sizes as there is time for. A few slow ones must not take it all."""
-        most_s = clock.left() / min(len(sizes) or 1, _LEAST_SIZES)
+        """At as many of the sizes as there is time for. The slow ones get half of it."""
+        fair_s, for_slow_s = clock.left() / max(len(sizes), 1), clock.left() / 2
         first = self._job.connections[0]
         ahead = _AHEAD * bool(first.remote or not first.device.is_cpu)  # our cores are free
         waiting = deque[Future[Problem | None]]()
 
         def time_next() -> None:
-            if (problem := waiting.popleft().result()) and clock.left() > 0:
+            if (problem := waiting.popleft().result()) and not clock.interrupted():
                 with self._exploring(problem, "timing the leaders at other sizes") as search:
                     search.try_all(self._worth_timing(problem.size, configs))
 
@@ -230,9 +249,11 @@ class Survey:
             for size in (size for size in sizes if key_of(size) not in self._refused):
                 if clock.left() <= 0 or clock.interrupted() or not may_go_on():
                     break
-                quick = self.seconds(size, configs, 2) < min(most_s, clock.left())
-                if quick and self._worth_timing(size, configs):
-                    waiting.append(pool.submit(self._problem, size))
+                seconds = self.timing_seconds(size, configs)
+                if fair_s < seconds < for_slow_s / 3:
+                    for_slow_s, seconds = for_slow_s - seconds, 0
+                if seconds <= fair_s and seconds < math.inf:
+                    waiting.append(pool.submit(self._problem, size, clock))
                 if len(waiting) > ahead:
                     time_next()
             while waiting:
