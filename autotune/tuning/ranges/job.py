@@ -91,6 +91,9 @@ def _run_part(job: Job, span: Range) -> Result:
                 sizes = [*corners[:1], *few, *corners[1:], *scattered[len(few) :]]
                 if _time_chosen(job, survey, members, sizes, late_s):
                     break
+                late_s = 0.0
+                if job.clock.left() <= 0 and _standing(survey, members):
+                    break
         return _keep(job, span, survey, members, result, time.monotonic() - began)
 
 
@@ -151,27 +154,22 @@ def _time_chosen(
 
     largest_s = sum(survey.timing_seconds(size, chosen) for size in sizes[:1])
     affordable = largest_s < max(left, late_s)
-    survey.time(
-        sizes[1:], chosen, job.clock.part(left - min(largest_s, left / 2) * affordable), all_stand
-    )
-    survey.time(
-        sizes[:affordable],
-        chosen,
-        job.clock.part(max(job.clock.left(), late_s, 2 * largest_s)),
-        all_stand,
-    )
+    early = job.clock.part(left - min(largest_s, left / 2) * affordable)
+    survey.time(sizes[1:], chosen, early, all_stand)
+    late = job.clock.part(max(job.clock.left(), late_s, 2 * largest_s))
+    survey.time(sizes[:affordable], chosen, late, all_stand)
     return all_stand()
 
 
 def _tried_where_others_fail(job: Job, survey: Survey, members: Members) -> list[Config]:
-    """The leaders, once none of them or of the members fails there."""
+    """The leaders, once none of them or of the members fails there, as far as time allows."""
     while True:
         leaders = survey.leaders(members.barred)
         sizes = {key_of(row.size): row.size for row, _ in survey.unsteady()}
-        configs = [*leaders, *_standing(survey, members)]
-        survey.time([*sizes.values()], configs, job.clock.part())
-        if leaders == survey.leaders(members.barred):
-            return leaders
+        clock = job.clock.part(max(job.clock.left(), _least_search_s(job)))
+        survey.time([*sizes.values()], [*_standing(survey, members), *leaders], clock)
+        if job.clock.left() <= 0 or leaders == survey.leaders(members.barred):
+            return survey.leaders(members.barred)
 
 
 def _standing(survey: Survey, members: Members) -> list[Config]:

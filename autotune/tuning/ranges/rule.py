@@ -94,6 +94,7 @@ def fit_rule(
         rest = [other for other in kept if other != at]
         if rest and _loss(times, served(rest)) <= _loss(times, served(kept)):
             kept = rest
-    regrets = _regrets(times, served(kept))
+    timed = np.isfinite(served(kept))
+    regrets = _regrets(times, served(kept))[timed] if timed.any() else np.zeros(1)
     shares = {at: float((picks(kept) == at).mean()) for at in kept}
     return Rule({at: costs[at] for at in kept}, shares, *np.exp([regrets.mean(), regrets.max()]))
