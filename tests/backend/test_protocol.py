@@ -30,6 +30,8 @@ EXCHANGES = [
     (p.MeasureOverhead(TASK, 3), p.Overhead(0.1, True)),
     (p.Trace(TASK, 1), ((2**62, 2**62 + 1),)),
     (p.Simulate(TASK), None),
+    (p.OpenMeter(""), p.Metered("NVML", 0.5)),
+    (p.Sustain((TASK,), 2, "power"), ((0.25, 0.5),)),
 ]
 # Each is run in the agent before it starts, and in each worker that is not forked.
 BUGS = {

@@ -97,9 +97,11 @@ def test_a_c_program_chooses_as_python_does(tmp_path, db, device, other_driver, 
         entry({"n": 600}, config(4) | {"WORD": '"evil'}, version),
     ]
     merge.save(db, sheet(*stored, device=other_driver), None)
+    another = device._replace(compute_units=999)
     merge.save(
         db,
-        sheet(entry({"n": 700}, config(7), version), device=device._replace(compute_units=999)),
+        # Python would borrow it at its own size, which a header cannot.
+        sheet(entry({"n": 701}, config(7), version, lend=None), device=another),
         None,
     )
     asked = [

@@ -87,11 +87,8 @@ def test_a_damaged_database_costs_one_warning(tmp_path, db, queue, device, caplo
     kernel = autotune.load(spec, queue)
     for n in (100, 101):
         assert (kernel(x=np.ones(n, "f")) == 3).all() and kernel.match == "default"
-    assert [
-        "newer format" in record.message
-        for record in caplog.records
-        if record.levelname == "WARNING"
-    ] == [True]
+    damage, fallback = caplog.messages
+    assert "newer format" in damage and "runs its default config" in fallback
 
 
 def test_a_borrowed_config_that_the_built_kernel_cannot_run_gives_way(tmp_path, db, queue, device):

@@ -60,8 +60,10 @@ def write_spec(
 def write_quick_spec(folder, *body, **keys):
     """For a test that is not about other sizes. Small and large ones are half of a short run."""
     sizes = keys.get("sizes", [{"n": 20011}]) or [{}]
-    if all(128 < size.get("n", 0) < 400_000 for size in sizes):
-        keys["constraints"] = [*keys.get("constraints", ()), "128 < n < 400000"]
+    lengths = [size.get("n") for size in sizes]
+    if all(isinstance(n, int) and n < 400_000 for n in lengths):
+        limits = "128 < " * (min(lengths) > 128) + "n < 400000"
+        keys["constraints"] = [*(keys.get("constraints") or ()), limits]
     return write_spec(folder, *body, **keys)
 
 

@@ -6,13 +6,7 @@ from tests.support.faults import FAULTS, IN_PLACE
 from tests.support.specs import ARGS, RIGHT, cli, write_quick_spec
 
 pytestmark = pytest.mark.usefixtures("simulator")
-LARGE = (
-    "drops the tail",
-    "one wrong element",
-    "overrun",
-    "changes its input",
-    "ignores what was there",
-)
+LARGE = ("one wrong element", "overrun", "changes its input", "ignores what was there")
 
 
 @pytest.mark.parametrize(

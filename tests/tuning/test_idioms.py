@@ -8,7 +8,7 @@ from autotune.backend.opencl.discover import all_devices, described
 from autotune.spec.planner import Planner
 from autotune.spec.read import read_spec
 from autotune.verify.inputs import make_inputs, scalars_of
-from tests.support.specs import ARGS, write_spec
+from tests.support.specs import ARGS, write_quick_spec, write_spec
 
 Y, X, N = ARGS
 HEAD = "kernel void scale(global float *y, global const float *x, int n)"
@@ -122,12 +122,12 @@ def test_idiom(tmp_path, queue, name):
     (tmp_path / "include/factor.h").write_text("#pragma once\nconstant float factor = 3;\n")
     keys = {"sizes": [{"n": 1001}], "params": {"LOCAL_X": [8, 24]}} | IDIOMS[name]
     local_size = keys.pop("local size", None)
-    spec = read_spec(write_spec(tmp_path, **keys))
+    spec = read_spec(write_quick_spec(tmp_path, **keys))
     (result,) = autotune.tune(spec, trials=5)
     assert result.best and not result.failures, result.trials
     assert result.lend is not None
 
-    size, planner = {"n": 77}, Planner(spec, result.device)
+    size, planner = {"n": 177}, Planner(spec, result.device)
     tuned = autotune.lookup(spec, queue, size)
     assert tuned.match == "size" and local_size in (None, tuned.local_size)
     slots = tuned.launch.slots

@@ -115,7 +115,7 @@ def test_a_kernel_that_skips_its_zeros_gets_a_cleared_output(tmp_path, queue):
     )
     (result,) = autotune.tune(spec)
     assert result.best.config["BAD"] == 1 and "zeros of y unwritten" in result.notes[-1]
-    for n in (20011, 100):
+    for n in (20011, 200):
         x, y = np.resize(np.float32([1, -1]), n), np.full(n, 7, "f")
         autotune.load(spec, queue)(x=x, y=(on_device := cl_array.to_device(queue, y)))
         assert (on_device.get() == 3 * x.clip(0)).all()
