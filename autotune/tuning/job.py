@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from threading import Event
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from autotune.db import find
 from autotune.errors import Interrupted, SpecError
 from autotune.model.failure import Failure
 from autotune.model.trial import Config, Size, Trial
+from autotune.runtime.offers import Offers
 from autotune.spec.criteria import note_reads
 from autotune.spec.frontend.facts import Kernel, Question
 from autotune.spec.model import ENERGY
@@ -163,6 +165,12 @@ def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
 
         search = Exploration(problem, job.connections, journal, settings, tell)
         first = [default] if stored is None else [default, stored]
+        if settings.seconds and stored is None and settings.trials != 1:
+            # If the baseline took all the time, its entry would displace a far better loan.
+            offers = Offers(prepared.planner, job.roots)
+            first += (
+                offer.config for offer in islice(offers.nearest(job.size, offers.own.entries), 1)
+            )
         starts = find.warm_starts(planner, job.size, job.roots)
         stopped = search.run(parts, first, starts, end, job.in_range)
 

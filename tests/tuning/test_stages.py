@@ -1,6 +1,7 @@
 """The stages of a job on a fake connection, where a fault can be put at any request."""
 
 import itertools
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -76,6 +77,13 @@ def test_a_slow_baseline_leaves_a_time_limit_to_the_search(job, seconds, interva
     assert (result.best.config, result.speedup) == ({"MS": 1}, 2000)
     assert result.interval == pytest.approx(interval)
     assert ("2000" in timed) == (not seconds)
+
+
+def test_a_run_with_no_time_to_search_still_tries_what_was_lent(job):
+    run_stages(job())
+    result = run_stages(replace(job().within(1e-6), size={"n": 700}))
+    assert [trial.config["MS"] for trial in result.trials] == [9, 1]
+    assert result.best.config == {"MS": 1}
 
 
 @pytest.mark.parametrize("place", PLACES)
