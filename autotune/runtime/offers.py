@@ -101,9 +101,8 @@ class Offers:
         return list(find.readable(roots, self._spec.name, None, cautionary=True))
 
     def exact(self, entries: Iterable[Entry]) -> Iterator[Offer]:
-        for entry, offer in self._stored(
-            (e for e in entries if not e.range), "config", Match.EXACT
-        ):
+        plain = (entry for entry in entries if not entry.range)
+        for entry, offer in self._stored(plain, "config", Match.EXACT):
             if entry.size not in self.failures(offer):
                 yield offer._replace(rank=f"0 if {self._is(entry.size)} else {_NOWHERE}")
 
@@ -195,9 +194,8 @@ class Offers:
         for rejection in known:
             config = planner.admit(rejection.config) or rejection.config
             kin = planner.family(config) == planner.family(offer.config)
-            wrong = rejection.status == Status.WRONG and not changes(
-                rejection.checked, self.own.criteria
-            )
+            current = not changes(rejection.checked, self.own.criteria)
+            wrong = rejection.status == Status.WRONG and current
             if kin and wrong and entry and rejection.size != entry.size:
                 if config == offer.config:  # `failures` knows whether an own one still holds
                     yield from [rejection.size] * (offer.match != Match.SIZE)

@@ -166,20 +166,12 @@ def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
         search = Exploration(problem, job.connections, journal, settings, tell)
         first = [default] if stored is None else [default, stored]
         if settings.seconds and stored is None and settings.trials != 1:
-            # If the baseline took all the time, its entry would displace a far better loan.
-            offers = Offers(prepared.planner, job.roots)
-            first += (
-                offer.config for offer in islice(offers.nearest(job.size, offers.own.entries), 1)
-            )
+            first += _lent(prepared.planner, job)
         starts = find.warm_starts(planner, job.size, job.roots)
         stopped = search.run(parts, first, starts, end, job.in_range)
 
-        job.tell(
-            "final" + " by energy" * bool(metered),
-            trials := search.trials,
-            search.best_ms,
-            metering_s + _CHECKS_S,
-        )
+        trials, step = search.trials, "final by energy" if metered else "final"
+        job.tell(step, trials, search.best_ms, metering_s + _CHECKS_S)
         final_s, loan = _HURRIED_FINAL_S if clock.interrupted() else final_s, Loan()
         families = Families(problem, examiner, entrants := search.entrants())
         families.probe_meanwhile(journal)
@@ -199,6 +191,12 @@ def attempt(job: Job, prepared: Prepared, setup: Setup) -> tuple[Result, Found]:
             joules = used.time_ms, used.baseline_ms, used.speedup, (used.ratio.low, used.ratio.high)
             result = replace(result, energy=Energy(metered.meter, *joules))
         return (_measured(result, problem, winner, loan) if winner else result), found
+
+
+def _lent(planner: Planner, job: Job) -> list[Config]:
+    """What runs at this size today. If the baseline took all the time, its entry would displace that."""
+    offers = Offers(planner, job.roots)
+    return [offer.config for offer in islice(offers.nearest(job.size, offers.own.entries), 1)]
 
 
 @contextmanager
