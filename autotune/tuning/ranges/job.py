@@ -173,9 +173,7 @@ def _tried_where_others_fail(job: Job, survey: Survey, members: Members) -> list
 
 
 def _standing(survey: Survey, members: Members) -> list[Config]:
-    out, family = survey.failed() | survey.faulty(), survey.family
-    configs = (entry.lend for entry in members.entries.values() if entry.lend)
-    return [config for config in configs if not {key_of(config), family(config)} & out]
+    return survey.sound(entry.lend for entry in members.entries.values() if entry.lend)
 
 
 def _not_stored(span: Range, why: str) -> str:

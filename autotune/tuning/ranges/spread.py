@@ -104,7 +104,7 @@ class Spread:
 
     def _work(self, size: Size) -> float:
         with suppress(SpecError):  # a scalar overflows
-            return self._planner.work(size, default_config(self._planner, size))
+            return work_at(self._planner, size)
         return math.inf
 
     def _valid(self, wish: Mapping[str, int]) -> Size | None:
@@ -151,6 +151,11 @@ def _distinct(sizes: Iterator[Size | None], count: int) -> list[Size]:
         if len(found) == count:
             break
     return list(found.values())
+
+
+def work_at(planner: Planner, size: Size) -> float:
+    """Of the default config. Raises `SpecError` if a scalar overflows."""
+    return planner.work(size, default_config(planner, size))
 
 
 def elements(planner: Planner, size: Size) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ from autotune.tuning.explore import Exploration
 from autotune.tuning.job import Job, parts_of
 from autotune.tuning.journal import Journal, journal_path
 from autotune.tuning.ranges.cost import Doubles
-from autotune.tuning.ranges.spread import elements, gap
+from autotune.tuning.ranges.spread import elements, gap, work_at
 from autotune.verify.child import Unusual
 from autotune.verify.functions import TooSlowError
 from autotune.verify.problem import Problem, make_problem
@@ -63,7 +63,6 @@ class Survey:
         self._job, self._setup, self._planner = job, setup, setup.planner
         self._rows: dict[object, Row] = {}
         self._refused: set[object] = set()
-        self.family = self._planner.family
         self.known = [default]
         """The configs that count as leaders with no search."""
         self.obstacle = ""
@@ -78,11 +77,7 @@ class Survey:
         return [trial for row in self._rows.values() for trial in row.trials.values()]
 
     def row(self, size: Size) -> Row:
-        return self._rows.setdefault(key_of(size), Row(size, self.work(size)))
-
-    def work(self, size: Size) -> float:
-        """Raises `SpecError` if a scalar overflows."""
-        return self._planner.work(size, default_config(self._planner, size))
+        return self._rows.setdefault(key_of(size), Row(size, work_at(self._planner, size)))
 
     def times(self, configs: Sequence[Config]) -> Doubles:
         times = [[row.time_of(config) for config in configs] for row in self.rows]
@@ -105,29 +100,39 @@ class Survey:
         }
         return list(found.values())
 
-    def faulty(self) -> set[object]:
-        """The families of which two are unsteady: that is most likely for their params."""
-        counts = Counter(self._planner.family(trial.config) for _, trial in self.unsteady())
-        return {family for family, count in counts.items() if family and count > 1}
+    def sound(self, configs: Iterable[Config], barred: Set[object] = frozenset()) -> list[Config]:
+        """Those that have not failed, and are not `barred` by their key or their family.
+
+        A family of which two are unsteady is out too: that is most likely for its params.
+        """
+        family = self._planner.family
+        counts = Counter(family(trial.config) for _, trial in self.unsteady())
+        out = {*barred, *self.failed(), *(f for f, count in counts.items() if f and count > 1)}
+        return [config for config in configs if not {key_of(config), family(config)} & out]
 
     def leaders(self, barred: set[object]) -> list[Config]:
         """Of each search, the best of a few families. `barred` has configs' keys, and families."""
-        planner, found, barred = self._planner, {key_of(c): c for c in self.known}, {*barred}
-        barred |= self.failed() | self.faulty()
-        for row in (row for row in self._rows.values() if row.searched):
+        planner, found = self._planner, {key_of(config): config for config in self.known}
+        rows = [row for row in self._rows.values() if row.searched]
+        tried = (trial.config for row in rows for trial in row.trials.values())
+        usable = {*map(key_of, self.sound([*self.known, *tried], barred))}
+        for row in rows:
             families: dict[object, Config] = {}
             timed = (trial.config for trial in row.trials.values() if trial.time_ms)
             for config in sorted(timed, key=row.time_of):
                 # At another size, NULL is a local size that nobody has tried.
                 null = None in config.values() and planner.padded
-                if not (null or {key_of(config), planner.family(config)} & barred):
+                if key_of(config) in usable and not null:
                     families.setdefault(planner.family(config), config)
             found |= {key_of(config): config for config in list(families.values())[:_LEADERS]}
-        return [c for key, c in found.items() if not {key, planner.family(c)} & barred]
+        return [config for key, config in found.items() if key in usable]
 
     def _forecasts(self, size: Size, configs: Sequence[Config]) -> tuple[list[float], float]:
         """Each config's milliseconds and the seconds to set up, from the nearest sizes."""
-        work, near = self.work(size), sorted(self.rows, key=lambda row: gap(size, row.size))
+        work, near = (
+            work_at(self._planner, size),
+            sorted(self.rows, key=lambda row: gap(size, row.size)),
+        )
 
         def scaled(values: Iterable[tuple[float, Row]]) -> float:
             known = [
